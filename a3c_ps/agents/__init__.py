@@ -1,0 +1,1 @@
+"""The agents: loops that join environments, networks, losses and the store."""

@@ -1,0 +1,86 @@
+"""What an agent gives the runtime, and what the runtime gives a worker."""
+
+import abc
+import pkgutil
+from collections.abc import Iterable, Mapping
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from a3c_ps.cluster.layout import Layout, Tensors
+from a3c_ps.config.settings import Settings
+from a3c_ps.envs.base import Episode
+
+AgentSettings = TypeVar("AgentSettings", bound=Settings, covariant=True)
+
+
+class Job(Protocol):
+    """A worker's whole view of the run. It cannot tell a cluster from a single process."""
+
+    index: int
+    threads: int  # Its share of the cores.
+    random: np.random.Generator  # No other worker, restart or evaluation draws this stream.
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1 over the run, for schedules."""
+
+    def keep_going(self) -> bool:
+        """False when the loop must end. Waits while the run is paused."""
+
+    def constants(self) -> Tensors: ...
+
+    def pull(self, group: str) -> np.ndarray: ...
+
+    def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
+        """Applies the gradients, reports all that was recorded, and returns fresh weights."""
+
+    def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
+        """Call after each step of the environments: it is also the worker's sign of life."""
+
+    def record_terms(self, terms: Mapping[str, float]) -> None:
+        """Numbers to average into the metrics, such as losses."""
+
+
+class Player(Protocol):
+    """Acts from saved weights."""
+
+    def start(self, tensors: Tensors, count: int) -> None:
+        """Takes a checkpoint's tensors, and begins `count` games."""
+
+    def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray: ...
+
+
+class Agent(abc.ABC, Generic[AgentSettings]):
+    """The chief and each worker build their own from the run's settings."""
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self.settings = settings
+
+    @abc.abstractmethod
+    def layout(self) -> Layout:
+        """What the tasks share."""
+
+    @abc.abstractmethod
+    def first_tensors(self, random: np.random.Generator) -> Tensors:
+        """The weights and constants of a new run, named as in a checkpoint."""
+
+    @abc.abstractmethod
+    def work(self, job: Job) -> None:
+        """What worker `job.index` does, until `job.keep_going()` is false."""
+
+    @abc.abstractmethod
+    def player(self) -> Player: ...
+
+    @abc.abstractmethod
+    def summary(self) -> str:
+        """The text of model.txt."""
+
+    def graph(self) -> bytes | None:
+        """A serialised GraphDef for TensorBoard."""
+        return None
+
+
+def create_agent(settings: Settings) -> Agent[Settings]:
+    agent: Agent[Settings] = pkgutil.resolve_name(settings.implementation)(settings)
+    return agent

@@ -1,0 +1,56 @@
+"""usage: a3c-ps eval --logdir=D [--episodes=N] [--json]
+
+Plays whole games from a run's newest checkpoint, sampling actions as in training, and prints the
+raw scores. The run may still be training; its folder is only read.
+"""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+
+from a3c_ps.cli import flags
+from a3c_ps.cli.reading import ReadOptions, open_folder
+from a3c_ps.config.fields import setting
+from a3c_ps.errors import Exit, UsageError
+from a3c_ps.runtime import machine
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalOptions(ReadOptions):
+    """Evaluation."""
+
+    episodes: int = setting(10, "Games to play.", minimum=1)
+
+
+def usage(arguments: Sequence[str]) -> str:
+    return flags.help_text(__doc__, EvalOptions)
+
+
+def run(arguments: Sequence[str]) -> int:
+    options = flags.parse(arguments, EvalOptions).build(EvalOptions)
+    folder, settings = open_folder(options)
+
+    from a3c_ps.cli.quiet import divert_native_output
+    from a3c_ps.runs.checkpoints import Checkpoints
+    from a3c_ps.runs.logs import TaskLog
+
+    checkpoint = Checkpoints(folder.checkpoints).newest()
+    if checkpoint is None:
+        raise UsageError(f"{folder.path} has no checkpoint yet. Train first.")
+    divert_native_output(TaskLog(None, "eval"))
+
+    from a3c_ps.agents.base import create_agent
+    from a3c_ps.runtime import devices
+    from a3c_ps.runtime.evaluation import Evaluation
+
+    devices.use_gpus([])
+    devices.use_threads(1)
+    player = create_agent(settings).player()
+    result = Evaluation(settings, player, checkpoint, machine.usable_cores()).run(options.episodes)
+    steps = checkpoint.progress.steps
+    if options.json:
+        print(json.dumps(result | {"steps": steps}))
+    else:
+        numbers = ", ".join(f"{k} {result[k]:.1f}" for k in ("mean", "median", "std", "min", "max"))
+        print(f"{result['episodes']} games of {settings.env} at step {steps:,}: {numbers}")
+    return Exit.FINISHED

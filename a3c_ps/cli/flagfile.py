@@ -1,0 +1,70 @@
+"""Flag files, as any editor saves them.
+
+absl's own reader takes neither byte-order marks nor trailing comments, and lets a file beat a flag
+that stands before it.
+"""
+
+import codecs
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from a3c_ps.errors import UsageError
+
+_COMMENT = re.compile(r"^\s*(#|//).*|\s+#.*")
+_FLAG = re.compile(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?")
+_QUOTED = re.compile(r"""(["'])(.*?)\1(\s+#.*)?""")
+
+
+def expand_flagfiles(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -> list[str]:
+    """Puts the files' flags first, so that the others beat them wherever they stand."""
+    from_files: list[str] = []
+    direct = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            direct.append(argument)
+            continue
+        value = value if equals else next(remaining, "")
+        if not value:
+            raise UsageError("--flagfile needs a value. Write --flagfile=PATH.")
+        path = Path(value).expanduser()
+        if parents and not path.exists():
+            path = parents[-1].parent / path
+        if path.absolute() in parents:
+            raise UsageError(f"--flagfile={path} includes itself.")
+        from_files += expand_flagfiles(_read(path.absolute()), (*parents, path.absolute()))
+    return from_files + direct
+
+
+@functools.cache  # Flags are parsed more than once, and a pipe can be read only once.
+def _read(path: Path) -> tuple[str, ...]:
+    try:
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"--flagfile={path} cannot be read: {error.strerror}.") from None
+    except UnicodeError:
+        raise UsageError(f"--flagfile={path} is not UTF-8 text. Save it as UTF-8.") from None
+    arguments = []
+    for number, line in enumerate(text.splitlines(), start=1):
+        if not _COMMENT.sub("", line).strip():
+            continue
+        match = _FLAG.fullmatch(line.strip())
+        if not match:
+            raise UsageError(
+                f"Line {number} of {path} must be one --name=value, not {line[:60]!r}."
+            )
+        name, value = match[1], match[2] or ""
+        quoted = _QUOTED.fullmatch(value)
+        value = quoted[2] if quoted else re.sub(r"(^|\s+)#.*", "", value)
+        if not quoted and re.search(r"(^|\s)--\w", value):
+            raise UsageError(
+                f"Line {number} of {path} has several flags. Put each on its own line."
+            )
+        has_value = value or "=" in _COMMENT.sub("", line)
+        arguments.append(f"{name}={value}" if has_value else name)
+    return tuple(arguments)

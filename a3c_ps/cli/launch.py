@@ -1,0 +1,49 @@
+"""usage: a3c-ps launch [--workers=N] [--ps=M] [flags]
+
+Trains with ps, chief and workers as processes on this host, and restarts any that dies.
+The same command again resumes the run.
+"""
+
+import logging
+from collections.abc import Sequence
+
+from a3c_ps.cli.train_flags import parse_train_flags, train_help
+from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions
+from a3c_ps.errors import Exit
+from a3c_ps.runtime.isolation import isolate
+
+log = logging.getLogger(__name__)
+
+
+def usage(arguments: Sequence[str]) -> str:
+    return train_help(__doc__, arguments, HostOptions, LaunchOptions)
+
+
+def run(arguments: Sequence[str]) -> int:
+    flags, cls = parse_train_flags(arguments, HostOptions, LaunchOptions)
+    options = flags.build(HostOptions)
+    # First, since the kernel refuses once an imported library has started a thread.
+    exposed = isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
+
+    from a3c_ps.cli.display import progress_display
+    from a3c_ps.cli.gpus import check_gpus
+    from a3c_ps.cli.outcome import print_outcome
+    from a3c_ps.runtime.launcher import launch
+    from a3c_ps.runtime.prepare import open_run
+    from a3c_ps.runtime.signals import Halt
+
+    opened = open_run(flags.of(cls), flags.build(FolderOptions), lambda: check_gpus(options))
+    settings = opened.config.settings
+    code: int = Exit.FINISHED
+    if not opened.limit_met:
+        if exposed:
+            log.warning(
+                "Warning: the tasks' ports are open to the network (%s). Anyone who can reach them "
+                "can run code as you. Use a firewall, or `a3c-ps train`, which opens none.",
+                exposed,
+            )
+        log.info("Launching %d ps, the chief and %d worker(s).", settings.ps, settings.workers)
+        with progress_display(opened.folder, settings) as refresh:
+            code = launch(opened, options, Halt().catch_signals(), refresh)
+    print_outcome(opened.folder)
+    return code

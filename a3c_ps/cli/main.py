@@ -1,0 +1,74 @@
+"""The `a3c-ps` command: picks a command's module, and turns its errors into exit codes."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from a3c_ps import __version__
+from a3c_ps.errors import Exit, RunError, UsageError, suggest
+from a3c_ps.runtime import machine
+
+# Each module has `run(arguments) -> int` and `usage(arguments) -> str`, and imports no TensorFlow
+# until it needs it.
+COMMANDS = {
+    "launch": "Train with ps, chief and workers as processes on this host.",
+    "train": "Train in one process, or run one task of a cluster.",
+    "eval": "Play games from a run's newest checkpoint.",
+    "status": "Show a run's progress and tasks.",
+    "stop": "Save and finish a run.",
+}
+_HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
+
+
+def main() -> NoReturn:
+    machine.prepare_environment()
+    log = logging.getLogger("a3c_ps")
+    log.addHandler(_ToScreen())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        code = _dispatch(sys.argv[1:])
+    except (UsageError, RunError) as error:
+        log.error("a3c-ps: %s", error)
+        code = Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED
+    except KeyboardInterrupt:
+        code = Exit.INTERRUPTED
+    except BrokenPipeError:
+        code = Exit.FAILED
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(code)  # An orderly exit would wait for, or crash under, TensorFlow's threads.
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    if arguments[:1] == ["--version"]:
+        print(f"a3c-ps {__version__}")
+        return Exit.FINISHED
+    if not arguments or arguments[0] in {*_HELP, "help"}:
+        lines = [f"  {name:<8}{summary}" for name, summary in COMMANDS.items()]
+        heading = "usage: a3c-ps COMMAND [flags]\n"
+        ending = "\n`a3c-ps COMMAND --help` lists a command's flags."
+        print(heading, *lines, ending, sep="\n", file=sys.stdout if arguments else sys.stderr)
+        return Exit.FINISHED if arguments else Exit.USAGE
+    name, *rest = arguments
+    if name not in COMMANDS:
+        known = ", ".join(COMMANDS)
+        raise UsageError(f"The command {name!r} must be one of {known}.{suggest(name, COMMANDS)}")
+    command = importlib.import_module(f"a3c_ps.cli.{name}")
+    if _HELP & set(rest):
+        print(command.usage([argument for argument in rest if argument not in _HELP]))
+        return Exit.FINISHED
+    return int(command.run(rest))
+
+
+class _ToScreen(logging.Handler):
+    """Looks up stderr anew each time, since the live display puts its own in place."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal must not end the run unsaved.
+            print(record.getMessage(), file=sys.stderr, flush=True)

@@ -1,0 +1,28 @@
+"""What the commands that train say at the end, on stdout."""
+
+import shlex
+
+from a3c_ps.cli.display import duration
+from a3c_ps.runs import status
+from a3c_ps.runs.checkpoints import Checkpoints
+from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.video import videos_in
+
+
+def print_outcome(folder: RunFolder) -> None:
+    current = status.read_status(folder)
+    state, reason, row = current["state"], current.get("reason"), current["metrics"]
+    if state in (status.STARTING, status.RUNNING):
+        state = "left unfinished"
+    score = "" if row["score"] is None else f", score {row['score']:.1f}"
+    why = f" ({reason})" if reason else ""
+    print(
+        f"{state.capitalize()}{why}: {row['steps']:,} steps in {duration(row['seconds'])}{score}."
+    )
+    for label, paths in (
+        ("Checkpoint", Checkpoints(folder.checkpoints).paths()),
+        ("Video", videos_in(folder.videos)),
+    ):
+        if paths:
+            print(f"{label}: {paths[-1]}")
+    print(f"Curves: tensorboard --logdir {shlex.quote(str(folder.tensorboard))}")

@@ -1,0 +1,1 @@
+"""The store that tasks share, on ps tasks or in one process. No reinforcement learning here."""

@@ -1,0 +1,118 @@
+"""A weight group on its shards: one flat vector cut into equal parts, with slots beside each."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from a3c_ps.cluster.control import Control, Reply, when
+from a3c_ps.cluster.layout import Group, Tensors, weights_of
+from a3c_ps.cluster.optimizers import SLOTS, apply_gradient
+from a3c_ps.errors import RunError
+
+
+class SharedGroup:
+    def __init__(self, control: Control, name: str, group: Group) -> None:
+        self._name = name
+        self._group = group
+        optimizer = group.optimizer.optimizer
+        self._count_name = f"slots/{name}/{optimizer}_updates"
+        self._slots = {
+            f"slots/{name}/{gradient}/{slot}/": first
+            for gradient in range(group.gradients)
+            for slot, first in SLOTS[optimizer].items()
+        }
+        count = control.home.shards
+        edges = [group.size * shard // count for shard in range(count + 1)]
+        self._shards = [
+            _Shard(control, shard, name, group, slice(*ends))
+            for shard, ends in enumerate(itertools.pairwise(edges))
+        ]
+
+    def pull(self) -> np.ndarray:
+        return np.concatenate([shard.pull() for shard in self._shards])
+
+    def push(
+        self, gradients: np.ndarray, learning_rate: float, steps: int, message: str
+    ) -> tuple[np.ndarray, Reply]:
+        """Applies [gradients, size] gradients and returns fresh weights, in one call per shard.
+
+        Shard 0 also counts the work and takes the message. It goes last, so an update is counted
+        only when every shard has seen it.
+        """
+        if not np.isfinite(gradients).all():
+            raise RunError(
+                "A gradient is not finite, and was not pushed: try a lower --learning_rate"
+            )
+        first, *others = self._shards
+        parts = [shard.push(gradients[:, shard.part], learning_rate) for shard in others]
+        weights, row = first.push(gradients[:, first.part], learning_rate, steps, message)
+        return np.concatenate([weights, *parts]) if parts else weights, Reply(row)
+
+    def read(self) -> Tensors:
+        """Whole, named tensors, which do not depend on the number of shards."""
+        vectors, counts = zip(*(shard.read() for shard in self._shards), strict=True)
+        tensors = {self._count_name: np.asarray(counts[0])}
+        prefixes = [weights_of(self._name), *self._slots]
+        for prefix, flat in zip(prefixes, np.concatenate(vectors, axis=1), strict=True):
+            tensors |= self._group.unflatten(flat, prefix)
+        return tensors
+
+    def write(self, tensors: Mapping[str, np.ndarray]) -> None:
+        """Slots start afresh if `tensors` lacks any: at first, or after a change of optimizer."""
+        vectors = [self._group.flatten(tensors, weights_of(self._name))]
+        try:
+            vectors += [self._group.flatten(tensors, prefix) for prefix in self._slots]
+            count = int(tensors[self._count_name])
+        except KeyError:
+            size = self._group.size
+            vectors[1:] = [np.full(size, first, np.float32) for first in self._slots.values()]
+            count = 0
+        for shard in self._shards:
+            shard.write(np.stack([vector[shard.part] for vector in vectors]), count)
+
+
+class _Shard:
+    def __init__(self, control: Control, index: int, name: str, group: Group, part: slice) -> None:
+        home, size = control.home, part.stop - part.start
+        self.part = part
+        self._control, self._index, self._group = control, index, group
+        slots = group.gradients * len(SLOTS[group.optimizer.optimizer])
+        self._vectors = [
+            home.variable(index, f"{name}/{i}", (size,), tf.float32) for i in range(1 + slots)
+        ]
+        self._count = home.variable(index, f"{name}/count", (), tf.int64)
+        number = tf.TensorSpec((), tf.int64)
+        update = [tf.TensorSpec((group.gradients, size)), tf.TensorSpec(())]
+        report = [] if index else [number, tf.TensorSpec((), tf.string)]
+        self.push = home.function(index, self._push_op, *update, *report)
+        self.pull = home.function(index, lambda: self._vectors[0].read_value())
+        self.read = home.function(index, self._read_op)
+        self.write = home.function(index, self._write_op, tf.TensorSpec((1 + slots, size)), number)
+
+    def _push_op(self, gradients: tf.Tensor, rate: tf.Tensor, *report: tf.Tensor) -> object:
+        weights, *slots = self._vectors
+        each = len(slots) // self._group.gradients
+
+        def apply() -> None:
+            count = self._count.assign_add(1)
+            for i, gradient in enumerate(tf.unstack(gradients)):
+                own = slots[i * each : (i + 1) * each]
+                apply_gradient(self._group.optimizer, weights, own, gradient, rate, count)
+
+        ready = self._control.is_ready_op(self._index)
+        when(ready, apply)
+        if not report:
+            return weights.read_value()
+        steps, message = report
+        applied = tf.cast(ready, tf.int64)
+        return weights.read_value(), self._control.report_op(steps * applied, applied, message)
+
+    def _read_op(self) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.stack([vector.read_value() for vector in self._vectors]), self._count.read_value()
+
+    def _write_op(self, vectors: tf.Tensor, count: tf.Tensor) -> None:
+        for variable, value in zip(self._vectors, tf.unstack(vectors), strict=True):
+            variable.assign(value)
+        self._count.assign(count)

@@ -1,0 +1,70 @@
+"""Where shared variables live. The store is written once, against this interface."""
+
+import abc
+import contextlib
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from a3c_ps.compiled import Compiled
+
+CONTAINER = "a3c-ps"  # TensorFlow allows no underscore here.
+
+
+class Home(abc.ABC):
+    """A fixed number of shards, each of which holds named variables and runs functions on them."""
+
+    shards: int
+    container: str  # The namespace of named queues and tables.
+
+    @abc.abstractmethod
+    def variable(self, shard: int, name: str, shape: Sequence[int], dtype: tf.DType) -> Any:
+        """The one variable of that name, for every task that asks. Its first value is undefined."""
+
+    @abc.abstractmethod
+    def on(self, shard: int) -> contextlib.AbstractContextManager[object]:
+        """Runs the operations inside on a shard."""
+
+    def function(
+        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec
+    ) -> Callable[..., Any]:
+        """Makes `body` one call on a shard, from arrays to arrays.
+
+        `body` may touch that shard's variables only, so that a ps never has to dial anyone.
+        """
+        compiled = Compiled(body, *signature)
+
+        def call(*arguments: Any) -> Any:
+            with tf.device("CPU:0"):
+                tensors = compiled.tensors(arguments)
+            with self.on(shard):
+                return tf.nest.map_structure(_fetch, compiled.concrete(*tensors))
+
+        return call
+
+
+def _fetch(tensor: tf.Tensor | None) -> Any:
+    return None if tensor is None else tensor.numpy()
+
+
+class LocalHome(Home):
+    """One shard in this process, for workers that are threads. Opens no socket."""
+
+    shards = 1
+
+    def __init__(self) -> None:
+        self.container = f"{CONTAINER}-{uuid.uuid4().hex}"
+        self._variables: dict[str, tf.Variable] = {}
+        self._lock = threading.Lock()
+
+    def variable(self, shard: int, name: str, shape: Sequence[int], dtype: tf.DType) -> Any:
+        with self._lock, self.on(shard):
+            if name not in self._variables:
+                self._variables[name] = tf.Variable(tf.zeros(shape, dtype), trainable=False)
+            return self._variables[name]
+
+    def on(self, shard: int) -> contextlib.AbstractContextManager[object]:
+        return tf.device("CPU:0")

@@ -1,0 +1,60 @@
+"""What an agent shares, and how named tensors map to a flat vector. No TensorFlow here."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from a3c_ps.config.settings import OptimizerSettings
+
+Shapes = Mapping[str, tuple[int, ...]]
+Tensors = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Weights that are pulled and pushed together, as one float32 vector."""
+
+    shapes: Shapes
+    optimizer: OptimizerSettings
+    gradients: int = 1  # Per push. Each has optimizer slots of its own.
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def flatten(self, tensors: Mapping[str, np.ndarray], prefix: str) -> np.ndarray:
+        parts = [tensors[prefix + name].ravel() for name in self.shapes]
+        return np.concatenate(parts, dtype=np.float32)
+
+    def unflatten(self, flat: np.ndarray, prefix: str) -> Tensors:
+        tensors, start = {}, 0
+        for name, shape in self.shapes.items():
+            tensors[prefix + name] = flat[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        return tensors
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """In a checkpoint, a group's weights are `weights/<group>/<name>`; see `weights_of`."""
+
+    groups: Mapping[str, Group]
+    constants: Shapes = dataclasses.field(default_factory=dict)  # Float32, written by the chief.
+
+
+CONSTANTS = "constants/"
+
+
+def weights_of(group: str) -> str:
+    return f"weights/{group}/"
+
+
+def prefixed(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
+    return {prefix + name: value for name, value in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
+    """The tensors whose names start with `prefix`, without it."""
+    return {n.removeprefix(prefix): value for n, value in tensors.items() if n.startswith(prefix)}

@@ -1,0 +1,91 @@
+"""The store's home on ps tasks, placed by `ParameterServerStrategy`.
+
+Nothing is scheduled through `ClusterCoordinator`: each task is a client of the ps tasks alone, so
+any other task may die or join without this one noticing.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+# The project's one non-public import: no public class wraps a handle to a named variable.
+from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
+
+from a3c_ps.cluster.home import CONTAINER, Home
+from a3c_ps.cluster.states import StoreError
+from a3c_ps.errors import describe
+
+Watch = Callable[[str], contextlib.AbstractContextManager[object]]
+
+
+class RemoteHome(Home):
+    container = CONTAINER
+
+    def __init__(self, addresses: Sequence[str], watch: Watch = contextlib.nullcontext) -> None:
+        """Connects; at most once per process. Blocks until every ps answers.
+
+        Args:
+            addresses: of the ps tasks, in order.
+            watch: is entered around every call, with the callee's name. Calls have no deadline,
+                and a blocked one can hold the GIL, so only another process can time them out.
+        """
+        self.shards = len(addresses)
+        self._names = [f"ps {i} ({address})" for i, address in enumerate(addresses)]
+        self._watch = watch
+        # The strategy insists on a worker job. This idle server is all of it that this task sees.
+        idle = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        self._server = tf.distribute.Server({"worker": ["localhost:0"]}, config=idle)
+        own = self._server.target.removeprefix("grpc://")
+        view = tf.train.ClusterSpec({"ps": list(addresses), "worker": [own]})
+        resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(view, rpc_layer="grpc")
+        with self._calling(" or ".join(self._names)):
+            self._strategy = tf.distribute.ParameterServerStrategy(resolver)
+            # The strategy deals variables round-robin. Everything else goes beside one of these
+            # anchors, so that placement does not depend on the order of creation.
+            self._anchors = [self._named("anchor", (), tf.int64) for _ in addresses]
+        self._variables: dict[tuple[int, str], Any] = {}
+
+    def variable(self, shard: int, name: str, shape: Sequence[int], dtype: tf.DType) -> Any:
+        if (shard, name) not in self._variables:
+            with self._calling(self._names[shard]):
+                self._variables[shard, name] = self._named(name, shape, dtype, self._anchors[shard])
+        return self._variables[shard, name]
+
+    @contextlib.contextmanager
+    def on(self, shard: int) -> Iterator[None]:
+        with self._calling(self._names[shard]), tf.device(self._anchors[shard].device):
+            yield
+
+    def _named(self, name: str, shape: Sequence[int], dtype: tf.DType, beside: Any = None) -> Any:
+        """Eager variables are anonymous; a shared name makes all tasks find the same one."""
+
+        def create(*_: object, **__: object) -> BaseResourceVariable:
+            handle = tf.raw_ops.VarHandleOp(
+                dtype=dtype, shape=shape, shared_name=name, container=CONTAINER
+            )
+            return BaseResourceVariable(
+                handle=handle,
+                handle_name=name,
+                unique_id=name,
+                shape=shape,
+                dtype=dtype,
+                trainable=False,
+                distribute_strategy=self._strategy,
+            )
+
+        # The strategy's own creator picks the device, then hands on to this one.
+        with tf.variable_creator_scope(create), self._strategy.scope():
+            if beside is None:
+                return tf.Variable(0, name=name)
+            with self._strategy.extended.colocate_vars_with(beside):
+                return tf.Variable(0, name=name)
+
+    @contextlib.contextmanager
+    def _calling(self, callee: str) -> Iterator[None]:
+        try:
+            with self._watch(callee):
+                yield
+        except tf.errors.OpError as error:
+            raise StoreError(callee, describe(error)) from error

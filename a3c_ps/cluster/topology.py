@@ -1,0 +1,124 @@
+"""Which task this process is, and where the ps tasks are. No TensorFlow here."""
+
+import dataclasses
+import json
+import re
+import socket
+from typing import Any
+
+from a3c_ps.config.options import TaskOptions
+from a3c_ps.errors import UsageError, suggest
+
+ROLES = ("chief", "ps", "worker")
+EVALUATOR = "evaluator"  # Some operators add one. The chief evaluates, so it has nothing to do.
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})")
+_EXAMPLE = '{"cluster": {"ps": ["HOST:PORT"]}, "task": {"type": "worker", "index": 0}}'
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    role: str
+    index: int
+    ps_hosts: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    def __post_init__(self) -> None:
+        if self.role not in (*ROLES, EVALUATOR):
+            raise UsageError(
+                f"The role {self.role!r} must be chief, ps or worker.{suggest(self.role, ROLES)}"
+            )
+        if not self.ps_hosts:
+            raise UsageError(
+                "No ps is named: give --ps_hosts=HOST:PORT, or cluster.ps in TF_CONFIG."
+            )
+        for address in self.ps_hosts:
+            split_address(address)
+        if len(set(self.ps_hosts)) < len(self.ps_hosts):
+            raise UsageError(f"A ps is named twice in {','.join(self.ps_hosts)}.")
+        if self.role == "ps" and self.index >= len(self.ps_hosts):
+            raise UsageError(
+                f"There is no ps {self.index}: {len(self.ps_hosts)} are named, counted from 0."
+            )
+        if self.role == "chief" and self.index:
+            raise UsageError(f"A cluster has one chief, so its index must be 0, not {self.index}.")
+
+
+def task_from(options: TaskOptions, tf_config: str) -> Task | None:
+    """The task that the flags or TF_CONFIG describe, or None for a run with no cluster."""
+    if options.job_name:
+        role = options.job_name.lower()
+        hosts = _split_hosts(options.ps_hosts) or _jobs(_parse(tf_config)).get("ps", ())
+        return Task("chief" if role == "master" else role, options.task_index or 0, hosts)
+    if options.ps_hosts or options.task_index is not None:
+        raise UsageError("--ps_hosts and --task_index need --job_name=chief, ps or worker.")
+    config = _parse(tf_config)
+    if not config.get("cluster") and not config.get("task"):
+        return None
+    jobs, task = _jobs(config), config.get("task")
+    if not isinstance(task, dict) or not isinstance(task.get("type"), str):
+        raise _malformed('it needs "task" with a "type"')
+    role, index = task["type"].lower(), task.get("index", 0)
+    if not re.fullmatch(r"[0-9]+", str(index)):
+        raise _malformed(f"the task's index must be a whole number from 0, not {index!r}")
+    index = int(index)
+    has_chief = jobs.get("chief") or jobs.get("master")
+    if role == "worker" and jobs.get("worker") and not has_chief:
+        # TensorFlow's convention for a cluster with no chief: the first worker is the chief.
+        if len(jobs["worker"]) == 1:
+            raise _malformed("with no chief, worker 0 is the chief, so list at least two workers")
+        role, index = ("worker", index - 1) if index else ("chief", 0)
+    return Task("chief" if role == "master" else role, index, jobs.get("ps", ()))
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(address)
+    if not match or not 0 < int(match[2]) < 65536:
+        raise UsageError(f"The ps address {address!r} must be HOST:PORT, such as node1:2222.")
+    return match[1].strip("[]"), int(match[2])
+
+
+def why_unreachable(address: str) -> str | None:
+    """None once the address takes connections."""
+    try:
+        socket.create_connection(split_address(address), timeout=2).close()
+    except socket.gaierror:
+        return "its name does not resolve"
+    except OSError as error:
+        return (error.strerror or "no answer").lower()
+    return None
+
+
+def _split_hosts(text: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in text.split(",") if part.strip())
+
+
+def _parse(tf_config: str) -> dict[str, Any]:
+    try:
+        config = json.loads(tf_config.strip() or "{}")
+    except ValueError as error:
+        raise _malformed(f"it is not JSON ({error})") from None
+    if not isinstance(config, dict):
+        raise _malformed("it must be a JSON object")
+    return config
+
+
+def _jobs(config: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    cluster = config.get("cluster", {})
+    if not isinstance(cluster, dict):
+        raise _malformed('"cluster" must map roles to lists of addresses')
+    jobs = {}
+    for role, addresses in cluster.items():
+        if isinstance(addresses, dict) and role != "ps":  # Sparse, as with dynamic workers.
+            jobs[role.lower()] = () if role == "worker" else tuple(addresses.values())
+        elif isinstance(addresses, list) and all(isinstance(a, str) for a in addresses):
+            jobs[role.lower()] = tuple(addresses)
+        else:
+            raise _malformed(f"cluster.{role} must be a list of addresses")
+    return jobs
+
+
+def _malformed(problem: str) -> UsageError:
+    return UsageError(f"TF_CONFIG is malformed: {problem}. An example: {_EXAMPLE}")

@@ -1,0 +1,32 @@
+"""A TensorFlow function with one fixed signature."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+# In a cluster, freeing a traced function calls every ps with the GIL held, so a frozen ps would
+# stop all threads at a moment of the garbage collector's choosing. None is ever freed.
+_KEPT: list[object] = []
+
+
+class Compiled:
+    """Traces at first use, and skips the per-call argument analysis of `tf.function`."""
+
+    def __init__(self, function: Callable[..., Any], *signature: tf.TensorSpec) -> None:
+        self._function = tf.function(function, autograph=False)
+        self._signature = signature
+
+    @functools.cached_property
+    def concrete(self) -> Any:
+        concrete = self._function.get_concrete_function(*self._signature)
+        _KEPT.append((self._function, concrete))
+        return concrete
+
+    def tensors(self, arguments: Sequence[Any]) -> list[tf.Tensor]:
+        pairs = zip(arguments, self._signature, strict=True)
+        return [tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.concrete(*self.tensors(arguments))

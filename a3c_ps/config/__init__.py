@@ -1,0 +1,1 @@
+"""Frozen, validated settings and presets. Nothing here imports TensorFlow."""

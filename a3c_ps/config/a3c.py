@@ -1,0 +1,96 @@
+"""A3C's settings and presets."""
+
+import dataclasses
+from typing import Any
+
+from a3c_ps.config.fields import setting
+from a3c_ps.config.schedules import schedule_points
+from a3c_ps.config.settings import EnvKind, Settings
+
+_DEFAULT_PIXELS: dict[str, Any] = {"learning_rate_schedule": "0:1,1:0.1"}
+_DEFAULT_VECTOR: dict[str, Any] = {
+    "network": "mlp",
+    "shared_torso": False,
+    "lstm_size": 64,
+    "clip_rewards": False,
+    "reward_scale": 0.1,
+    "envs_per_worker": 16,
+    "t_max": 16,
+    "learning_rate": 2e-3,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "entropy_cost": 0.002,
+    "max_steps": 500_000,
+}
+_REFERENCE: dict[str, Any] = {
+    "envs_per_worker": 1,
+    "t_max": 5,
+    "cut_rollouts": True,
+    "gae_lambda": 1.0,
+    "loss_reduction": "sum",
+    "value_cost": 1.0,
+    "probability_epsilon": 1e-8,
+    "separate_optimizers": True,
+    "optimizer": "rmsprop",
+    "learning_rate": 2.5e-4,
+    "optimizer_epsilon": 1e-6,
+    "use_locking": False,
+    "clip_norm": 5.0,
+    "initializer": "glorot",
+    "input_norm": "scale",
+    "max_steps": 0,
+    "eval_episodes": 1,
+    "keep_checkpoints": 10,
+    "checkpoint_every": 300.0,
+}
+_REFERENCE_PIXELS: dict[str, Any] = {
+    "network": "nips",
+    "resize": "nearest",
+    "stack_padding": "repeat",
+}
+_REFERENCE_ATARI: dict[str, Any] = {
+    "crop": "34:194",
+    "max_episode_steps": 0,
+    "noop_max": 0,
+    "fire_reset": False,
+    "max_pool": False,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class A3CSettings(Settings):
+    """A3C."""
+
+    implementation = "a3c_ps.agents.a3c:A3C"
+    presets = ("default", "reference")
+
+    envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
+    t_max: int = setting(10, "Steps of each game in a rollout.", minimum=1, maximum=100_000)
+    cut_rollouts: bool = setting(False, "End a rollout early when a game or a life ends.")
+    rollouts_per_update: int = setting(1, "Rollouts whose gradients make one push.", minimum=1)
+    discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
+    gae_lambda: float = setting(0.95, "GAE's lambda; 1: n-step returns.", minimum=0, maximum=1)
+    standardize_advantages: bool = setting(False, "Give a rollout's advantages mean 0, spread 1.")
+    entropy_cost: float = setting(0.01, "The entropy bonus, before its schedule.", minimum=0)
+    entropy_schedule: str = setting(
+        "constant", "Factors over the run, as for the learning rate.", syntax=schedule_points
+    )
+    value_cost: float = setting(0.5, "The weight of the squared value error.", minimum=0)
+    loss_reduction: str = setting(
+        "mean", "How the losses of an update's steps combine.", choices=("mean", "sum")
+    )
+    probability_epsilon: float = setting(0.0, "Added to probabilities in the loss.", minimum=0)
+    separate_optimizers: bool = setting(
+        False, "Clip and apply the policy and value gradients apart, each with its own slots."
+    )
+
+    @classmethod
+    def preset_env(cls, preset: str) -> str:
+        return "Breakout-v0" if preset == "reference" else cls.env
+
+    @classmethod
+    def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
+        if preset == "default":
+            return dict(_DEFAULT_VECTOR if kind is EnvKind.VECTOR else _DEFAULT_PIXELS)
+        if kind is EnvKind.VECTOR:
+            return _REFERENCE | {"network": "mlp"}
+        return _REFERENCE | _REFERENCE_PIXELS | (_REFERENCE_ATARI if kind is EnvKind.ATARI else {})

@@ -1,0 +1,123 @@
+"""How a setting is declared, read from text and checked."""
+
+import dataclasses
+import decimal
+import functools
+import math
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from a3c_ps.errors import UsageError, suggest
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "t": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False, "f": False}
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_LARGEST_INT = 2**53
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What a setting means and which values it takes."""
+
+    help: str
+    minimum: float | None = None
+    above: float | None = None
+    maximum: float | None = None
+    below: float | None = None
+    choices: Sequence[str] = ()
+    syntax: Callable[[str], object] | None = None  # Raises ValueError with the form it expects.
+    fixed: bool = False  # A resumed run may not change it.
+
+
+def setting(default: Any, help: str, **rule: Any) -> Any:
+    """Declares a dataclass field that is also a flag. `rule` takes the fields of `Rule`."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    name: str
+    kind: type
+    optional: bool  # None stands for "as the environment or the network implies".
+    default: Any
+    rule: Rule
+    group: str
+
+    def parse(self, text: str) -> Any:
+        """Turns a flag's text into a checked value."""
+        value: Any = text
+        try:
+            if self.kind is bool:
+                value = _TRUTH[text.strip().lower()]
+            elif self.kind is float:
+                value = float(text)
+            elif self.kind is int:
+                number = decimal.Decimal(text)  # Takes 1e7 and 10_000_000 exactly.
+                if abs(number) > _LARGEST_INT or number != int(number):
+                    raise ValueError(text)
+                value = int(number)
+            elif self.rule.choices:
+                value = text.strip().lower()
+        except (KeyError, ValueError, ArithmeticError):
+            raise self._error(text, f"must be {_KIND_NAMES[self.kind]}.") from None
+        self.check(value)
+        return value
+
+    def check(self, value: Any) -> None:
+        if value is None and self.optional:
+            return
+        rule = self.rule
+        if type(value) not in ((int, float) if self.kind is float else (self.kind,)):
+            raise self._error(value, f"must be {_KIND_NAMES[self.kind]}.")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise self._error(value, "must be finite.")
+        if rule.minimum is not None and value < rule.minimum:
+            raise self._error(value, f"must be at least {rule.minimum}.")
+        if rule.above is not None and value <= rule.above:
+            raise self._error(value, f"must be above {rule.above}.")
+        if rule.maximum is not None and value > rule.maximum:
+            raise self._error(value, f"must be at most {rule.maximum}.")
+        if rule.below is not None and value >= rule.below:
+            raise self._error(value, f"must be below {rule.below}.")
+        if rule.choices and value not in rule.choices:
+            choices = ", ".join(rule.choices)
+            raise self._error(value, f"must be one of {choices}.{suggest(value, rule.choices)}")
+        if rule.syntax:
+            try:
+                rule.syntax(value)
+            except ValueError as error:
+                raise self._error(value, f"must be {error}.") from None
+
+    def _error(self, value: Any, problem: str) -> UsageError:
+        return UsageError(f"--{self.name}={value} {problem}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checked:
+    """A dataclass of settings that checks itself. Its docstring's first line titles its flags."""
+
+    def __post_init__(self) -> None:
+        for field in fields_of(type(self)).values():
+            field.check(getattr(self, field.name))
+
+
+@functools.cache
+def fields_of(cls: type) -> dict[str, Field]:
+    """The settings of a class by name, grouped by the class that declares them."""
+    hints = typing.get_type_hints(cls)
+    declared = {field.name: field for field in dataclasses.fields(cls)}
+    fields = {}
+    for owner in reversed(cls.__mro__):
+        for name in vars(owner).get("__annotations__", {}):
+            if name in declared and name not in fields:
+                kinds = typing.get_args(hints[name]) or (hints[name],)
+                fields[name] = Field(
+                    name=name,
+                    kind=kinds[0],
+                    optional=type(None) in kinds,
+                    default=declared[name].default,
+                    rule=declared[name].metadata["rule"],
+                    group=(owner.__doc__ or "").splitlines()[0].rstrip("."),
+                )
+    return fields

@@ -1,0 +1,227 @@
+"""The settings that every agent takes. A run stores them, and the chief publishes them."""
+
+import dataclasses
+import enum
+from typing import Any, ClassVar
+
+from a3c_ps.config import syntax
+from a3c_ps.config.architectures import ARCHITECTURES
+from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.schedules import schedule_points
+
+SCORE_WINDOW = 20  # The training games whose mean is "the score".
+
+
+class EnvKind(enum.Enum):
+    """Defaults depend on this, and on nothing else about an environment."""
+
+    ATARI = "atari"
+    IMAGE = "image"
+    VECTOR = "vector"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Checked):
+    """The run."""
+
+    agent: str = setting("a3c", "The learning algorithm.", fixed=True)
+    preset: str = setting(
+        "default",
+        "The defaults to start from: default learns fastest, reference is the agent as published.",
+        fixed=True,
+    )
+    seed: int = setting(0, "The root of every random stream.", minimum=0, fixed=True)
+    workers: int | None = setting(
+        None, "Workers to start. Unset: one per core, up to 8.", minimum=1, maximum=4096
+    )
+    ps: int = setting(1, "Parameter servers to start.", minimum=1, maximum=64)
+    max_steps: int = setting(2_000_000, "Finish after this many steps; 0: no limit.", minimum=0)
+    max_seconds: float = setting(0.0, "Finish after this training time; 0: no limit.", minimum=0)
+    target_score: float | None = setting(
+        None, f"Finish once the mean of the last {SCORE_WINDOW} training games reaches this."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChiefSettings(Checked):
+    """Checkpoints and evaluation."""
+
+    checkpoint_every: float = setting(
+        60.0, "Seconds between checkpoints; 0: only at the start and the end.", minimum=0
+    )
+    keep_checkpoints: int = setting(5, "How many of the newest checkpoints to keep.", minimum=2)
+    keep_checkpoint_hours: float = setting(
+        2.0, "Also keep one checkpoint per this many hours of training; 0: none.", minimum=0
+    )
+    eval_every: float = setting(
+        300.0, "Seconds between evaluations, with one more at the end; 0: none.", minimum=0
+    )
+    eval_every_steps: int = setting(
+        0, "Evaluate every so many steps, in place of --eval_every; 0: go by seconds.", minimum=0
+    )
+    eval_episodes: int = setting(3, "Games per evaluation.", minimum=1)
+    eval_max_steps: int = setting(27_000, "Steps at which an evaluation game is cut.", minimum=1)
+    keep_videos: int = setting(10, "How many of the newest videos to keep; 0: none.", minimum=0)
+    histograms: bool = setting(False, "Log a histogram of every weight with each checkpoint.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvSettings(Checked):
+    """The environment."""
+
+    env: str = setting(
+        "PongNoFrameskip-v4", "A gymnasium id, a ROM's name or a .bin file.", fixed=True
+    )
+    frame_skip: str | None = setting(
+        None,
+        "Frames per step: a count, or a range such as 2-4. Unset: as the id implies.",
+        syntax=syntax.skip_range,
+        fixed=True,
+    )
+    frame_stack: int | None = setting(
+        None, "Frames per observation. Unset: 4 images or 1 vector.", minimum=1, fixed=True
+    )
+    stack_padding: str = setting(
+        "zero",
+        "What fills the stack when a game starts: zeros or the first frame.",
+        choices=("zero", "repeat"),
+        fixed=True,
+    )
+    width: int | None = setting(
+        None, "Image width. Unset: as the network implies.", minimum=1, maximum=1024, fixed=True
+    )
+    height: int | None = setting(
+        None, "Image height. Unset: as the network implies.", minimum=1, maximum=1024, fixed=True
+    )
+    crop: str = setting(
+        "",
+        "The part of the screen to keep: TOP:BOTTOM or TOP:BOTTOM,LEFT:RIGHT.",
+        syntax=syntax.crop_box,
+        fixed=True,
+    )
+    resize: str = setting("area", "How images shrink.", choices=("area", "nearest"), fixed=True)
+    actions: str = setting(
+        "", "Allow only these actions, such as 0,1,2,3.", syntax=syntax.whole_numbers, fixed=True
+    )
+    max_episode_steps: int | None = setting(
+        None, "A game's time limit; 0: none. Unset: the environment's own.", minimum=0, fixed=True
+    )
+    sticky_actions: float | None = setting(
+        None,
+        "Atari: the chance that a frame repeats the last action. Unset: as the id implies.",
+        minimum=0,
+        below=1,
+        fixed=True,
+    )
+    noop_max: int | None = setting(
+        None, "Atari: the most idle frames before a game. Unset: 30.", minimum=0, fixed=True
+    )
+    fire_reset: bool | None = setting(
+        None, "Atari: press FIRE to start a game. Unset: true.", fixed=True
+    )
+    max_pool: bool | None = setting(
+        None, "Atari: merge a step's last two frames against flicker. Unset: true.", fixed=True
+    )
+    full_action_space: bool | None = setting(
+        None, "Atari: offer all 18 actions. Unset: false.", fixed=True
+    )
+    life_loss: bool = setting(True, "A lost life cuts the return. The game goes on.")
+    clip_rewards: bool = setting(True, "Learn from rewards clipped to [-1, 1]. Scores stay raw.")
+    reward_scale: float = setting(1.0, "Multiplies the rewards learnt from.", above=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkSettings(Checked):
+    """The network."""
+
+    network: str = setting("small", "The torso.", choices=tuple(ARCHITECTURES), fixed=True)
+    dense_sizes: str | None = setting(
+        None,
+        "The torso's dense layers, such as 64,64. Unset: the network's own.",
+        syntax=syntax.layer_sizes,
+        fixed=True,
+    )
+    lstm: bool = setting(False, "Put an LSTM after the torso.", fixed=True)
+    lstm_size: int = setting(256, "The LSTM's units.", minimum=1, fixed=True)
+    shared_torso: bool = setting(True, "Policy and value share one torso.", fixed=True)
+    initializer: str = setting(
+        "orthogonal", "The first weights.", choices=("orthogonal", "glorot"), fixed=True
+    )
+    input_norm: str = setting(
+        "standardize",
+        "standardize: by statistics of random play. scale: divide pixels by 255.",
+        choices=("standardize", "scale"),
+        fixed=True,
+    )
+    input_norm_steps: int = setting(
+        3200, "Random steps behind the input statistics.", minimum=2, fixed=True
+    )
+    input_clip: float = setting(
+        10.0, "Clip standardized inputs to this size; 0: no clipping.", minimum=0, fixed=True
+    )
+    frame_differences: bool = setting(
+        False, "Show older frames as differences from the next newer one.", fixed=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimizerSettings(Checked):
+    """The shared optimizer."""
+
+    optimizer: str = setting(
+        "adam", "The update rule on the ps.", choices=("adam", "rmsprop", "sgd")
+    )
+    learning_rate: float = setting(1e-3, "The step size, before its schedule.", minimum=0)
+    learning_rate_schedule: str = setting(
+        "constant",
+        "Factors over the run: constant, linear (to 0), or FRACTION:FACTOR points.",
+        syntax=schedule_points,
+    )
+    adam_beta1: float = setting(0.9, "Adam's decay of the mean.", minimum=0, below=1)
+    adam_beta2: float = setting(0.999, "Adam's decay of the mean square.", minimum=0, below=1)
+    rmsprop_decay: float = setting(0.99, "RMSProp's decay.", minimum=0, below=1)
+    rmsprop_momentum: float = setting(0.0, "RMSProp's momentum.", minimum=0, below=1)
+    optimizer_epsilon: float = setting(1e-5, "The epsilon of Adam or RMSProp.", above=0)
+    use_locking: bool = setting(True, "Apply one update at a time to each shard.")
+    clip_norm: float = setting(0.5, "Clip gradients to this global norm; 0: off.", minimum=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(OptimizerSettings, NetworkSettings, EnvSettings, ChiefSettings, RunSettings):
+    """All that the runtime knows of an agent before it imports TensorFlow."""
+
+    implementation: ClassVar[str]  # "module:Class" of the agent, imported when a task needs it.
+    presets: ClassVar[tuple[str, ...]] = ("default",)
+
+    @classmethod
+    def preset_env(cls, preset: str) -> str:
+        """The environment that a preset plays when none is named."""
+        return cls.env
+
+    @classmethod
+    def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
+        """How a preset differs from the fields' own defaults on this kind of environment."""
+        return {}
+
+    def essential_workers(self) -> dict[int, str]:
+        """The workers without which nothing is learnt: index to a short name for the role."""
+        return {}
+
+    def min_workers(self) -> int:
+        return max(self.essential_workers(), default=0) + 1
+
+    def limit_reached(self, steps: int, seconds: float, scores: list[float]) -> str | None:
+        """Names the limit that ends the run, given the newest scores."""
+        window = scores[-SCORE_WINDOW:]
+        full = len(window) == SCORE_WINDOW
+        if (
+            self.target_score is not None
+            and full
+            and sum(window) / len(window) >= self.target_score
+        ):
+            return "target_score"
+        if 0 < self.max_steps <= steps:
+            return "max_steps"
+        if 0 < self.max_seconds <= seconds:
+            return "max_seconds"
+        return None

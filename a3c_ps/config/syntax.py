@@ -1,0 +1,37 @@
+"""The small text forms that some settings take. Each raises ValueError with the form it wants."""
+
+import re
+
+
+def whole_numbers(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\s*(\d+\s*(,\s*\d+\s*)*)?", text):
+        raise ValueError("whole numbers with commas between them, such as 0,1,2")
+    return tuple(int(part) for part in re.findall(r"\d+", text))
+
+
+def layer_sizes(text: str) -> tuple[int, ...]:
+    sizes = whole_numbers(text)
+    if not sizes or 0 in sizes:
+        raise ValueError("one or more sizes above 0, such as 64,64")
+    return sizes
+
+
+def skip_range(text: str) -> tuple[int, int]:
+    """The least and the most frames that one step lasts."""
+    match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+        raise ValueError("a count of at least 1, such as 4, or a range, such as 2-4")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def crop_box(text: str) -> tuple[slice, slice]:
+    """The rows and columns to keep."""
+    if not text:
+        return slice(None), slice(None)
+    match = re.fullmatch(r"(\d+):(\d+)(?:,(\d+):(\d+))?", text.replace(" ", ""))
+    if match:
+        rows = slice(int(match[1]), int(match[2]))
+        columns = slice(int(match[3]), int(match[4])) if match[3] else slice(None)
+        if all(side.stop is None or side.start < side.stop for side in (rows, columns)):
+            return rows, columns
+    raise ValueError("TOP:BOTTOM or TOP:BOTTOM,LEFT:RIGHT in pixels, such as 34:194")

@@ -1,0 +1,1 @@
+"""Batches of environments behind one interface. Nothing here imports TensorFlow."""

@@ -1,0 +1,79 @@
+"""What agents see of any environment."""
+
+import abc
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    shape: tuple[int, ...]  # [stack, height, width] of uint8, or [stack, features] of float32.
+    actions: int
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def dtype(self) -> str:
+        return "uint8" if self.is_image else "float32"
+
+
+class Step(NamedTuple):
+    """One step of every game. A game that ends is restarted within the same step."""
+
+    observations: np.ndarray  # Of the new game, where one ended.
+    rewards: np.ndarray  # Raw.
+    terminated: np.ndarray
+    truncated: np.ndarray  # By a time limit; never true together with `terminated`.
+    life_lost: np.ndarray  # While the game goes on.
+    final_observations: np.ndarray  # The last states of the truncated games, one row for each.
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+
+class Episode(NamedTuple):
+    score: float
+    length: int
+
+
+class EnvBatch(abc.ABC):
+    """Several copies of one environment, stepped together."""
+
+    spec: EnvSpec
+    count: int
+
+    @abc.abstractmethod
+    def reset(self, random: np.random.Generator) -> np.ndarray:
+        """Starts every game, each with its own seed drawn from `random`."""
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray) -> Step: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def _seeds(self, random: np.random.Generator) -> np.ndarray:
+        return random.integers(2**31 - 1, size=self.count)
+
+
+class Scoreboard:
+    """Sums raw rewards over whole games, whatever happens to lives."""
+
+    def __init__(self, count: int) -> None:
+        self.scores = np.zeros(count)
+        self.lengths = np.zeros(count, int)
+
+    def add(self, step: Step) -> dict[int, Episode]:
+        """Returns the games that ended, by their place in the batch."""
+        self.scores += step.rewards
+        self.lengths += 1
+        episodes = {}
+        for i in np.flatnonzero(step.ended):
+            episodes[int(i)] = Episode(float(self.scores[i]), int(self.lengths[i]))
+            self.scores[i] = self.lengths[i] = 0
+        return episodes

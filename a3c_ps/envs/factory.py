@@ -1,0 +1,59 @@
+"""Builds a batch of environments from resolved settings, by the fastest path that serves them."""
+
+import warnings
+
+import gymnasium
+
+from a3c_ps.config import syntax
+from a3c_ps.config.settings import EnvSettings
+from a3c_ps.envs.atari_ids import atari_id, rom_names
+from a3c_ps.envs.atari_native import NativeAtari, native_can_serve
+from a3c_ps.envs.atari_single import AtariGame
+from a3c_ps.envs.base import EnvBatch, EnvSpec
+from a3c_ps.envs.gym_batch import Env, GymBatch, RepeatAction
+from a3c_ps.errors import UsageError, describe, suggest
+
+
+def make_batch(settings: EnvSettings, count: int, threads: int = 1) -> EnvBatch:
+    atari = atari_id(settings.env)
+    if atari and native_can_serve(settings):
+        return NativeAtari(atari.rom, settings, count, threads)
+    return make_gym_batch(settings, count)
+
+
+def make_gym_batch(settings: EnvSettings, count: int, render: bool = False) -> GymBatch:
+    atari = atari_id(settings.env)
+    if atari:
+        return GymBatch([AtariGame(atari.rom, settings) for _ in range(count)], settings)
+    own_limit = settings.max_episode_steps is None
+    envs = [make_gym_env(settings.env, own_limit, render) for _ in range(count)]
+    least, most = syntax.skip_range(settings.frame_skip or "1")
+    return GymBatch(
+        [RepeatAction(env, least, most) for env in envs] if most > 1 else envs, settings
+    )
+
+
+def spec_of(settings: EnvSettings) -> EnvSpec:
+    batch = make_batch(settings, 1)
+    batch.close()
+    return batch.spec
+
+
+def make_gym_env(name: str, own_limit: bool = True, render: bool = False) -> Env:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            return gymnasium.make(
+                name,
+                max_episode_steps=None if own_limit else -1,
+                disable_env_checker=True,
+                **({"render_mode": "rgb_array"} if render else {}),  # type: ignore[arg-type]
+            )
+    except gymnasium.error.UnregisteredEnv:
+        hint = suggest(name, [*gymnasium.registry, *rom_names()])
+        raise UsageError(
+            f"--env={name} is no gymnasium id and no Atari game."
+            f"{hint or ' Try PongNoFrameskip-v4, breakout or CartPole-v1.'}"
+        ) from None
+    except Exception as error:  # Third-party code runs here, and may raise anything.
+        raise UsageError(f"--env={name} cannot be created. {describe(error)}") from error

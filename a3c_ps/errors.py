@@ -1,0 +1,50 @@
+"""The failures that are told in one line, and the exit codes."""
+
+import difflib
+import enum
+import traceback
+from collections.abc import Iterable
+
+
+class Exit(enum.IntEnum):
+    FINISHED = 0
+    FAILED = 1
+    USAGE = 2
+    INTERRUPTED = 130
+    TERMINATED = 143
+    RESTART = 175  # Kubeflow retries only codes from 128 up.
+
+
+class UsageError(Exception):
+    """Wrong settings or input, which a restart cannot mend."""
+
+
+class RunError(Exception):
+    """A failure whose message says all that a user needs, so it is shown with no traceback."""
+
+
+def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """Returns a sentence, with a leading space, that offers the closest known words, if any."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=2, cutoff=0.6)
+    if not close:
+        return ""
+    return f" Did you mean {' or '.join(prefix + by_lower[name] for name in close)}?"
+
+
+def describe(error: BaseException) -> str:
+    """One line that names the cause of any exception."""
+    if isinstance(error, UsageError | RunError):
+        return str(error)
+    # TensorFlow puts the stack that built a failed operation into the message.
+    lines = [line.strip() for line in str(error).splitlines()]
+    kept = [line for line in lines if line and not line.startswith(("File ", "Detected at node"))]
+    return f"{type(error).__name__}: {' '.join(kept)[:600]}"
+
+
+def describe_crash(error: BaseException) -> str:
+    """As `describe`, with the line that raised an unexpected error. Logs hold the traceback."""
+    if isinstance(error, UsageError | RunError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{describe(error)} (at {frame.filename}:{frame.lineno})"

@@ -1,0 +1,1 @@
+"""Keras models, and the local copy of one that a worker acts and learns with."""

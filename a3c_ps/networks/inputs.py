@@ -1,0 +1,45 @@
+"""Input normalisation: fixed statistics, and the layer that applies them."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.envs.base import EnvSpec
+
+
+def input_statistics(frames: np.ndarray, spec: EnvSpec) -> dict[str, np.ndarray]:
+    """The mean and scale for [N, ...] single frames from random play."""
+    mean = frames.mean(axis=0, dtype=np.float64)
+    if spec.is_image:
+        # One spread for all pixels, since most never change. It is taken after centring, so
+        # that the few things that move come out large.
+        variance = np.mean([np.mean(np.square(frame - mean)) for frame in frames])
+        spread = np.full(mean.shape, 2 * np.sqrt(variance))
+    else:
+        spread = frames.std(axis=0, dtype=np.float64)
+    scale = 1 / np.where(spread > 1e-6, spread, 1)
+    return {"input/mean": mean.astype(np.float32), "input/scale": scale.astype(np.float32)}
+
+
+class Normalize(keras.layers.Layer):
+    """[N, stack, ...] observations to floats, with the stack as the last axis."""
+
+    def __init__(self, settings: NetworkSettings, spec: EnvSpec) -> None:
+        super().__init__(name="input", autocast=False)
+        standardize = settings.input_norm == "standardize"
+        self._clip = settings.input_clip if standardize else 0
+        self._differences = settings.frame_differences and spec.shape[0] > 1
+        self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
+        scale = keras.initializers.Constant(1 / 255 if spec.is_image else 1)
+        self.mean = self.add_weight(spec.shape[1:], "zeros", trainable=False, name="mean")
+        self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
+
+    def call(self, observations: Any) -> Any:
+        frames = (keras.ops.cast(observations, "float32") - self.mean) * self.scale
+        if self._clip:
+            frames = keras.ops.clip(frames, -self._clip, self._clip)
+        if self._differences:
+            frames = keras.ops.concatenate([frames[:, :-1] - frames[:, 1:], frames[:, -1:]], axis=1)
+        return keras.ops.transpose(frames, self._stack_last)

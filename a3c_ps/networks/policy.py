@@ -1,0 +1,47 @@
+"""A local copy of the actor-critic that takes and gives NumPy arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from a3c_ps.compiled import Compiled
+from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.envs.base import EnvSpec
+from a3c_ps.errors import RunError
+from a3c_ps.networks.actor_critic import ActorCritic
+from a3c_ps.networks.weights import Weights
+
+
+class PolicyOutput(NamedTuple):
+    logits: np.ndarray  # [B, A]
+    values: np.ndarray  # [B]
+    state: np.ndarray  # [B, state_size]
+
+
+class Policy:
+    def __init__(
+        self, settings: NetworkSettings, spec: EnvSpec, random: np.random.Generator | None = None
+    ) -> None:
+        """Without `random`, the weights are zeros until they are loaded."""
+        self.model = ActorCritic(settings, spec, random)
+        self.weights = Weights(self.model)
+        self.forward = Compiled(
+            self._forward,
+            tf.TensorSpec((None, *spec.shape), spec.dtype, "observations"),
+            tf.TensorSpec((None, self.model.state_size), name="state"),
+        )
+
+    def initial_state(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.model.state_size), np.float32)
+
+    def __call__(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
+        joined = self.forward(observations, state).numpy()
+        if not np.isfinite(joined).all():
+            raise RunError("The network's output is not finite: try a lower --learning_rate")
+        actions = self.model.spec.actions
+        return PolicyOutput(joined[:, :actions], joined[:, actions], joined[:, actions + 1 :])
+
+    def _forward(self, observations: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        logits, values, state = self.model.call(observations, state)
+        return tf.concat([logits, values[:, None], state], axis=1)  # One fetch costs less than 3.

@@ -1,0 +1,50 @@
+"""A Keras model's weights by name, and as the flat vector that the store holds."""
+
+from collections.abc import Mapping, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from a3c_ps.compiled import Compiled
+
+
+class Weights:
+    def __init__(self, model: keras.Model) -> None:
+        # A path's start depends on how the layer was first called; "layer/weight" does not.
+        self._by_name = {"/".join(w.path.split("/")[-2:]): w for w in model.weights}
+        assert len(self._by_name) == len(model.weights), "layer names must be unique"
+        self.trainable = [w.value for w in self._by_name.values() if w.trainable]
+        self._sizes = [w.shape.num_elements() for w in self.trainable]
+        self._load = Compiled(self._assign, tf.TensorSpec([sum(self._sizes)]))
+
+    def shapes(self, trainable: bool) -> dict[str, tuple[int, ...]]:
+        return {n: tuple(w.shape) for n, w in self._by_name.items() if w.trainable == trainable}
+
+    def read(self) -> dict[str, np.ndarray]:
+        return {name: weight.numpy() for name, weight in self._by_name.items()}
+
+    def write(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            self._by_name[name].assign(value)
+
+    def load(self, flat: np.ndarray | tf.Tensor) -> None:
+        """Sets all trainable weights from one vector."""
+        self._load(flat)
+
+    def flatten(self, gradients: Sequence[tf.Tensor | None]) -> tf.Tensor:
+        """Gradients of `trainable` as one vector, with zeros where a loss has none."""
+        parts = zip(gradients, self._sizes, strict=True)
+        return tf.concat([tf.zeros(n) if g is None else tf.reshape(g, [n]) for g, n in parts], 0)
+
+    def table(self) -> str:
+        rows = [
+            f"{name:<28}{tuple(w.shape)!s:<20}{w.shape.num_elements():>12,}"
+            + ("" if w.trainable else "  fixed")
+            for name, w in self._by_name.items()
+        ]
+        return "\n".join([*rows, f"{'trainable':<48}{sum(self._sizes):>12,}"])
+
+    def _assign(self, flat: tf.Tensor) -> None:
+        for weight, part in zip(self.trainable, tf.split(flat, self._sizes), strict=True):
+            weight.assign(tf.reshape(part, weight.shape))

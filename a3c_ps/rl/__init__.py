@@ -1,0 +1,1 @@
+"""Pure functions of reinforcement learning: no settings, no input or output."""

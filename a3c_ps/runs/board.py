@@ -1,0 +1,55 @@
+"""Writes TensorBoard's event files directly: no thread, and errors are plain OSErrors."""
+
+import io
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from a3c_ps.runs import files
+
+
+class Board:
+    def __init__(self, directory: Path, steps: int) -> None:
+        """Tells TensorBoard to forget what earlier files say about steps beyond `steps`."""
+        self._path = directory / f"events.out.tfevents.{time.time_ns()}.a3c_ps"
+        self._write(file_version="brain.Event:2")
+        self._write(step=steps + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def scalars(self, steps: int, values: Mapping[str, float | None]) -> None:
+        known = [
+            Summary.Value(tag=tag, simple_value=v) for tag, v in values.items() if v is not None
+        ]
+        self._write(step=steps, summary=Summary(value=known))
+
+    def histograms(self, steps: int, tensors: Mapping[str, np.ndarray]) -> None:
+        values = [Summary.Value(tag=tag, histo=_histogram(t)) for tag, t in tensors.items()]
+        self._write(step=steps, summary=Summary(value=values))
+
+    def graph(self, graph_def: bytes) -> None:
+        self._write(graph_def=graph_def)
+
+    def _write(self, **fields: Any) -> None:
+        record = io.BytesIO()
+        RecordWriter(record).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        with files.tolerating("TensorBoard's events"):
+            files.append(self._path, record.getvalue())
+
+
+def _histogram(tensor: np.ndarray) -> HistogramProto:
+    values = tensor.astype(np.float64).ravel()
+    counts, edges = np.histogram(values, bins=30)
+    return HistogramProto(
+        min=values.min(),
+        max=values.max(),
+        num=values.size,
+        sum=values.sum(),
+        sum_squares=values @ values,
+        bucket_limit=edges[1:].tolist(),
+        bucket=counts.tolist(),
+    )

@@ -1,0 +1,49 @@
+"""This host's cores, and the environment variables that must be set before TensorFlow loads."""
+
+import contextlib
+import math
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def usable_cores(cgroup: Path = _CGROUP) -> int:
+    """Respects the affinity mask and a container's CPU quota."""
+    has_mask = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def share_of_cores(workers: int) -> int:
+    return max(1, usable_cores() // workers)
+
+
+def identity() -> dict[str, Any]:
+    return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def prepare_environment() -> None:
+    """Call before NumPy or TensorFlow is imported. Child processes inherit the result."""
+    for name, value in {
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+        "TF_ENABLE_ONEDNN_OPTS": "1",  # Off by default on AMD, where gradients gain a third.
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+        "SDL_AUDIODRIVER": "dummy",
+        "SDL_NO_SIGNAL_HANDLERS": "1",
+    }.items():
+        os.environ.setdefault(name, value)
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # gRPC would send even loopback calls through a proxy.
+    no_proxy = "grpc.enable_http_proxy=0"
+    options = os.environ.get("TF_GRPC_DEFAULT_OPTIONS", "")
+    if no_proxy not in options:
+        os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, [options, no_proxy]))

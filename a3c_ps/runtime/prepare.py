@@ -1,0 +1,95 @@
+"""Takes a run folder for training: checks everything first, then locks, resets and records."""
+
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from a3c_ps.config.options import FolderOptions
+from a3c_ps.envs.protocol import describe_protocol
+from a3c_ps.errors import UsageError
+from a3c_ps.runs import files, status
+from a3c_ps.runs.checkpoints import Checkpoints
+from a3c_ps.runs.folder import Run, RunConfig, RunFolder
+from a3c_ps.runtime.resolve import changes, default_logdir, resolve
+
+log = logging.getLogger(__name__)
+
+_START_SECONDS = 180.0  # A run that is still starting after this long counts as stalled.
+
+
+def open_run(
+    given: Mapping[str, Any],
+    options: FolderOptions,
+    check: Callable[[], None] = lambda: None,
+    wait_for_lock: Callable[[RunFolder], int] | None = None,
+    command_digest: str = "",
+) -> Run:
+    """Raises UsageError before anything on disk has changed.
+
+    Args:
+        given: the settings that the user named.
+        options: which folder, and whether to start over.
+        check: a slow check, which runs once the settings have passed.
+        wait_for_lock: takes over when another process has the folder; by default that is an error.
+        command_digest: identifies a command that a scheduler repeats, and that resets only once.
+    """
+    folder = RunFolder(options.logdir or default_logdir(given))
+    stored = folder.read_config()
+    if stored is None and (foreign := folder.own_files()):
+        raise UsageError(
+            f"{folder.path} holds no run, but has {foreign[0].relative_to(folder.path)}, which a "
+            "run would overwrite. Choose another --logdir."
+        )
+    repeated = bool(stored and command_digest and stored.reset_by == command_digest)
+    resumed = None if options.reset and not repeated else stored
+    settings, spec = resolve(given, resumed.settings if resumed else None)
+    if resumed:
+        config = dataclasses.replace(resumed, settings=settings)
+    else:
+        config = RunConfig(settings, reset_by=command_digest if options.reset else "")
+    check()
+
+    lock = folder.try_lock()
+    if lock is None:
+        if wait_for_lock is None:
+            raise UsageError(
+                f"Another run is using {folder.path}. End it with `a3c-ps stop`, or choose "
+                "another --logdir."
+            )
+        lock = wait_for_lock(folder)
+    if folder.read_config() != stored:  # Its last holder changed it meanwhile.
+        os.close(lock)
+        return open_run(given, options, check, wait_for_lock, command_digest)
+
+    checkpoint = Checkpoints(folder.checkpoints).newest(set_aside=True) if resumed else None
+    try:
+        for path in folder.own_files():
+            if not resumed or files.PARTIAL in path.name or path == folder.stop_request:
+                path.unlink()
+        if config != stored:
+            folder.write_config(config)
+        folder.make_directories()
+    except OSError as error:
+        raise UsageError(f"--logdir={folder.path} cannot be written: {error.strerror}.") from None
+
+    log.info("%s %s.", "Resuming" if resumed else "Starting", folder.path)
+    if options.reset and repeated:
+        log.info("This command has reset the folder before, so --reset is not repeated.")
+    log.info("%s.", describe_protocol(settings, spec))
+    if resumed and (changed := changes(resumed.settings, settings)):
+        log.info("Changed: %s.", ", ".join(f"{n} {a} -> {b}" for n, (a, b) in changed.items()))
+        folder.record("change", changes=changed)
+    limit_met = None
+    if checkpoint:
+        progress = checkpoint.progress
+        limit_met = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
+    if limit_met:
+        log.info("The run has reached its --%s. Raise that to train on.", limit_met)
+        status.write_status(folder, status.FINISHED, reason=limit_met)
+    else:
+        stalled_at = time.time() + _START_SECONDS
+        status.write_status(folder, status.STARTING, reason=None, tasks=[], stalled_at=stalled_at)
+    return Run(folder, config, lock, limit_met)

@@ -1,0 +1,83 @@
+"""Which workers the chief has heard from, and what their silence means for the run."""
+
+import dataclasses
+import logging
+import time
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+_SILENCE = 5.0  # Seconds until a worker counts as down, unless its reports are slower than that.
+_REMARK_EVERY = 30.0
+
+
+@dataclasses.dataclass
+class Member:
+    host: str
+    pid: int
+    heard_at: float
+    patience: float
+    alive: bool
+
+
+class Roster:
+    def __init__(self, essential: dict[int, str], wait_timeout: float) -> None:
+        self.members: dict[int, Member] = {}
+        self._essential = essential
+        self._wait_timeout = wait_timeout
+        self._started_at = time.monotonic()
+        self._remark_at = self._started_at + min(_REMARK_EVERY, wait_timeout / 2)
+        self._last_words = ""  # Of a worker that was given up.
+
+    @property
+    def alive(self) -> int:
+        return sum(member.alive for member in self.members.values())
+
+    @property
+    def is_learning(self) -> bool:
+        return not self._missing()
+
+    def hear(self, report: dict[str, Any]) -> None:
+        index, error = report["worker"], report.get("error")
+        known = self.members.get(index)
+        if error:
+            if report["final"]:
+                self._last_words = f"worker {index} keeps crashing: {error}"
+        elif known and not known.alive:
+            log.info("Worker %d is back.", index)
+        patience = max(_SILENCE, 3 * report.get("seconds", 0))
+        now = time.monotonic()
+        self.members[index] = Member(report["host"], report["pid"], now, patience, not error)
+
+    def review(self) -> str | None:
+        """Marks silent workers as down. Returns why the run must fail, if it must."""
+        now = time.monotonic()
+        for index, member in self.members.items():
+            if member.alive and now - member.heard_at > member.patience:
+                member.alive = False
+                log.warning("Worker %d is down.", index)
+        missing = self._missing()
+        if not missing:
+            self._last_words = ""
+            self._remark_at = now + min(_REMARK_EVERY, self._wait_timeout / 2)
+            return None
+        who = min(missing, key=missing.__getitem__)
+        if now >= self._remark_at:
+            log.info("Waiting for %s.", who)
+            self._remark_at = now + _REMARK_EVERY
+        if now - missing[who] > self._wait_timeout:
+            return f"waited {self._wait_timeout:g} s (--wait_timeout) for {who}"
+        return self._last_words or None
+
+    def _missing(self) -> dict[str, float]:
+        """Those without whom nothing is learnt, with the time since when each is away."""
+        missing = {}
+        for index, role in self._essential.items():
+            member = self.members.get(index)
+            if not (member and member.alive):
+                since = member.heard_at if member else self._started_at
+                missing[f"the essential worker {index} ({role})"] = since
+        if not missing and not self.alive:
+            heard = [member.heard_at for member in self.members.values()]
+            missing["a worker"] = max(heard, default=self._started_at)
+        return missing

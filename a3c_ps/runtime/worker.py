@@ -1,0 +1,161 @@
+"""A worker's life: join the run, do the agent's work, and report to the chief."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from a3c_ps.agents.base import create_agent
+from a3c_ps.cluster.control import Control, Reply, encode
+from a3c_ps.cluster.layout import Tensors
+from a3c_ps.cluster.states import Phase, ReplacedError, StoreError, one_generation
+from a3c_ps.cluster.store import Store
+from a3c_ps.envs.base import Episode
+from a3c_ps.errors import Exit, describe
+from a3c_ps.runtime import machine
+from a3c_ps.runtime.context import GIVE_UP, Context, LeaveError, Stream, restart
+from a3c_ps.runtime.plan import Plan
+
+_REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next push.
+
+
+def run_worker(
+    control: Control, context: Context, index: int, device: str, last_chance: bool = False
+) -> None:
+    """Ends by raising: `LeaveError` tells how. `last_chance`: a crash will not be restarted."""
+    claims = control.claim()
+    context.wait(lambda: _why_not_ready(control))
+    plan = Plan.from_dict(control.read("plan"))
+    try:
+        with tf.device(device):
+            agent = create_agent(plan.settings)
+            job = WorkerJob(Store(control, agent.layout()), context, plan, index, claims)
+            agent.work(job)
+    except (LeaveError, StoreError, ReplacedError):
+        raise
+    except Exception as error:
+        report = {"worker": index, **machine.identity(), "error": describe(error)}
+        with contextlib.suppress(StoreError):
+            control.report(report | {"final": last_chance})
+        raise
+    raise job.outcome or LeaveError(Exit.FINISHED)
+
+
+def _why_not_ready(control: Control) -> str | None:
+    states = control.states()
+    for state in states:
+        if outcome := _outcome_of(state.phase):
+            raise outcome
+    return None if one_generation(states, Phase.READY) else "the chief to load the ps tasks"
+
+
+def _outcome_of(phase: Phase) -> LeaveError | None:
+    if phase is Phase.FINISHED:
+        return LeaveError(Exit.FINISHED)
+    if phase is Phase.FAILED:
+        return LeaveError(GIVE_UP, "The chief has ended the run as failed.")
+    return restart("The ps tasks are being renewed.") if phase is Phase.RETIRED else None
+
+
+class WorkerJob:
+    """The runtime's side of `agents.base.Job`."""
+
+    def __init__(self, store: Store, context: Context, plan: Plan, index: int, claims: int) -> None:
+        self.index = index
+        self.threads = context.options.threads
+        self.random = np.random.default_rng(
+            [plan.settings.seed, Stream.WORKER, index, plan.loads, claims]
+        )
+        self.outcome: LeaveError | None = None
+        self._store, self._context, self._plan = store, context, plan
+        self._unpushed_steps = 0
+        self._report = _Report(index)
+        self._reply = store.control.report()
+
+    @property
+    def progress(self) -> float:
+        return self._plan.timeline.progress(self._reply.steps)
+
+    def keep_going(self) -> bool:
+        try:
+            if self._why_paused():
+                self._context.wait(self._why_still_paused)
+        except LeaveError as outcome:
+            self.outcome = outcome
+        return self.outcome is None
+
+    def constants(self) -> Tensors:
+        return self._store.constants()
+
+    def pull(self, group: str) -> np.ndarray:
+        self._reply = self._store.control.report()
+        return self._store.groups[group].pull()
+
+    def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
+        steps, self._unpushed_steps = self._unpushed_steps, 0
+        message = encode(self._report.take() if self._report.is_due() else None)
+        weights, reply = self._store.groups[group].push(gradients, learning_rate, steps, message)
+        self._note_push(reply, steps)
+        return weights
+
+    def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
+        self._unpushed_steps += count
+        at = self._reply.steps + self._unpushed_steps
+        self._report.episodes += [(*episode, at) for episode in episodes]
+        self._context.pulse.beat()
+
+    def record_terms(self, terms: Mapping[str, float]) -> None:
+        for name, value in terms.items():
+            self._report.terms[name].append(float(value))
+
+    def _note_push(self, reply: Reply, steps: int) -> None:
+        if reply.updates > self._reply.updates and reply.phase is Phase.READY:
+            self.record_terms({"staleness": reply.updates - self._reply.updates - 1})
+            self._report.steps += steps
+            self._context.pulse.advance()
+        self._reply = reply
+
+    def _why_paused(self) -> str | None:
+        if outcome := _outcome_of(self._reply.phase):
+            raise outcome
+        if self._context.halt.code is not None:
+            raise LeaveError(self._context.halt.code)
+        # Stopping here, not when the chief notices, makes a seeded run end on the same update.
+        at_limit = 0 < self._plan.settings.max_steps <= self._reply.steps
+        return "the chief to save" if at_limit or self._reply.phase is Phase.SEALED else None
+
+    def _why_still_paused(self) -> str | None:
+        self._reply = self._store.control.report(self._report.take())
+        return self._why_paused()
+
+
+class _Report:
+    """What has happened since the last message to the chief."""
+
+    def __init__(self, index: int) -> None:
+        self._sender = {"worker": index, **machine.identity()}
+        self._clear()
+        self._sent_at = -np.inf
+
+    def is_due(self) -> bool:
+        return bool(self.episodes) or time.monotonic() - self._sent_at >= _REPORT_EVERY
+
+    def take(self) -> dict[str, Any]:
+        message = self._sender | {
+            "seconds": time.monotonic() - self._since,
+            "steps": self.steps,
+            "episodes": self.episodes,
+            "terms": {name: (sum(values), len(values)) for name, values in self.terms.items()},
+        }
+        self._clear()
+        return message
+
+    def _clear(self) -> None:
+        self.steps = 0
+        self.episodes: list[tuple[float, int, int]] = []
+        self.terms: dict[str, list[float]] = collections.defaultdict(list)
+        self._since = self._sent_at = time.monotonic()

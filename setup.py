@@ -1,0 +1,48 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "a3c_ps/__init__.py").read_text())[0]
+# Bounded above because cluster/remote.py imports one name that is not public.
+TENSORFLOW = ">=2.22,<2.23"
+
+setup(
+    name="a3c-ps",
+    version=VERSION,
+    description="Asynchronous deep reinforcement learning on a TensorFlow parameter-server cluster",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["a3c_ps", "a3c_ps.*"]),
+    package_data={"a3c_ps": ["py.typed"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "ale-py>=0.12.1",
+        "gymnasium[classic-control]>=1.4",  # The extra draws CartPole's videos.
+        "keras>=3.10",
+        "numpy>=2.2",
+        "opencv-python-headless>=4.10",
+        "psutil>=6",
+        "pyyaml>=6",
+        "rich>=13",
+        "tensorboard>=2.22",
+        f"tensorflow{TENSORFLOW}",
+    ],
+    extras_require={
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        "dev": [
+            "hypothesis",
+            "kubernetes-validate",
+            "matplotlib",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "types-psutil",
+            "types-pyyaml",
+        ],
+    },
+    entry_points={"console_scripts": ["a3c-ps = a3c_ps.cli.main:main"]},
+)
