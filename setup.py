@@ -40,6 +40,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "setuptools>=70.1",  # A test builds the wheel with no network.
             "types-psutil",
             "types-pyyaml",
         ],

@@ -20,6 +20,7 @@ COMMANDS = {
     "eval": "Play games from a run's newest checkpoint.",
     "status": "Show a run's progress and tasks.",
     "stop": "Save and finish a run.",
+    "k8s": "Print Kubernetes manifests for a run.",
 }
 _HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 

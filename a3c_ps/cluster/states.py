@@ -10,7 +10,7 @@ class Phase(enum.IntEnum):
     BLANK = 0
     LOADING = 1  # Stamped with a generation, and being filled.
     READY = 2  # The only phase in which pushes are applied.
-    SEALED = 3  # Held still, so that a last checkpoint misses no update.
+    SEALED = 3  # Held still: for a last checkpoint, or while an essential worker is away.
     RETIRED = 4  # To be replaced by a new process.
     FINISHED = 5
     FAILED = 6

@@ -51,7 +51,11 @@ def task_from(options: TaskOptions, tf_config: str) -> Task | None:
     if options.job_name:
         role = options.job_name.lower()
         hosts = _split_hosts(options.ps_hosts) or _jobs(_parse(tf_config)).get("ps", ())
-        return Task("chief" if role == "master" else role, options.task_index or 0, hosts)
+        return Task(
+            "chief" if role == "master" else role,
+            options.first_index + (options.task_index or 0),
+            hosts,
+        )
     if options.ps_hosts or options.task_index is not None:
         raise UsageError("--ps_hosts and --task_index need --job_name=chief, ps or worker.")
     config = _parse(tf_config)
@@ -65,7 +69,7 @@ def task_from(options: TaskOptions, tf_config: str) -> Task | None:
         raise _malformed(f"the task's index must be a whole number from 0, not {index!r}")
     index = int(index)
     has_chief = jobs.get("chief") or jobs.get("master")
-    if role == "worker" and jobs.get("worker") and not has_chief:
+    if role == "worker" and index < len(jobs.get("worker", ())) and not has_chief:
         # TensorFlow's convention for a cluster with no chief: the first worker is the chief.
         if len(jobs["worker"]) == 1:
             raise _malformed("with no chief, worker 0 is the chief, so list at least two workers")
@@ -111,12 +115,9 @@ def _jobs(config: dict[str, Any]) -> dict[str, tuple[str, ...]]:
         raise _malformed('"cluster" must map roles to lists of addresses')
     jobs = {}
     for role, addresses in cluster.items():
-        if isinstance(addresses, dict) and role != "ps":  # Sparse, as with dynamic workers.
-            jobs[role.lower()] = () if role == "worker" else tuple(addresses.values())
-        elif isinstance(addresses, list) and all(isinstance(a, str) for a in addresses):
-            jobs[role.lower()] = tuple(addresses)
-        else:
+        if not (isinstance(addresses, list) and all(isinstance(a, str) for a in addresses)):
             raise _malformed(f"cluster.{role} must be a list of addresses")
+        jobs[role.lower()] = tuple(addresses)
     return jobs
 
 

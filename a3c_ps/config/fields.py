@@ -102,9 +102,13 @@ class Checked:
             field.check(getattr(self, field.name))
 
 
-@functools.cache
 def fields_of(cls: type) -> dict[str, Field]:
     """The settings of a class by name, grouped by the class that declares them."""
+    return _fields_of(cls)
+
+
+@functools.cache
+def _fields_of(cls: type) -> dict[str, Field]:
     hints = typing.get_type_hints(cls)
     declared = {field.name: field for field in dataclasses.fields(cls)}
     fields = {}

@@ -54,5 +54,6 @@ class TaskOptions(Checked):
 
     job_name: str = setting("", "This task's role: chief, ps or worker. Beats TF_CONFIG.")
     task_index: int | None = setting(None, "This task's index within its role.", minimum=0)
+    first_index: int = setting(0, "Added to --task_index, for a second Job of workers.", minimum=0)
     ps_hosts: str = setting("", "Every ps as HOST:PORT, in order, with commas between them.")
     heartbeat_file: str = setting("", "A file to touch every few seconds, for a liveness probe.")

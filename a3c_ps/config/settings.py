@@ -203,12 +203,12 @@ class Settings(OptimizerSettings, NetworkSettings, EnvSettings, ChiefSettings, R
         """How a preset differs from the fields' own defaults on this kind of environment."""
         return {}
 
-    def essential_workers(self) -> dict[int, str]:
-        """The workers without which nothing is learnt: index to a short name for the role."""
-        return {}
+    def essential_workers(self) -> tuple[str, ...]:
+        """Short names for the first workers, if the run cannot learn without them."""
+        return ()
 
     def min_workers(self) -> int:
-        return max(self.essential_workers(), default=0) + 1
+        return max(1, len(self.essential_workers()))
 
     def limit_reached(self, steps: int, seconds: float, scores: list[float]) -> str | None:
         """Names the limit that ends the run, given the newest scores."""

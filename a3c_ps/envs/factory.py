@@ -47,7 +47,7 @@ def make_gym_env(name: str, own_limit: bool = True, render: bool = False) -> Env
                 name,
                 max_episode_steps=None if own_limit else -1,
                 disable_env_checker=True,
-                **({"render_mode": "rgb_array"} if render else {}),  # type: ignore[arg-type]
+                **({"render_mode": "rgb_array"} if render else {}),
             )
     except gymnasium.error.UnregisteredEnv:
         hint = suggest(name, [*gymnasium.registry, *rom_names()])

@@ -58,7 +58,7 @@ class Frames:
     def __call__(self, observation: Any) -> np.ndarray:
         if not self._size:
             return np.asarray(gymnasium.spaces.flatten(self._space, observation), np.float32)
-        image = np.asarray(observation, np.uint8)
+        image: np.ndarray = np.asarray(observation, np.uint8)
         if image.ndim == 3:
             if image.shape[:2] != self._size:
                 image = np.moveaxis(image, 0, -1)

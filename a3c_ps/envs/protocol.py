@@ -32,8 +32,9 @@ def canonical_name(name: str) -> str:
 def kind_of(name: str) -> EnvKind:
     if atari_id(name):
         return EnvKind.ATARI
-    with make_gym_env(name) as env:
-        return EnvKind.IMAGE if image_size(env.observation_space) else EnvKind.VECTOR
+    env = make_gym_env(name)
+    env.close()
+    return EnvKind.IMAGE if image_size(env.observation_space) else EnvKind.VECTOR
 
 
 def resolve_protocol(settings: AnySettings, kind: EnvKind, frame_size: int) -> AnySettings:

@@ -66,10 +66,8 @@ class Chief:
         settings, progress, halt = self._settings, self._progress, self._context.halt
         states = self._control.states(as_chief=True)
         reply = self._collect()
-        if (
-            not one_generation(states, Phase.READY)
-            or states[0].generation != self._generation.stamp
-        ):
+        serving = one_generation(states, Phase.READY, Phase.SEALED)
+        if not serving or states[0].generation != self._generation.stamp:
             raise restart("The ps tasks no longer hold this chief's state.")
         self._context.pulse.advance()
         leaving = any(state.leaving for state in states)
@@ -82,6 +80,9 @@ class Chief:
         if failure := self._roster.review():
             self._save(sealed=True)
             self._fail(failure)
+        phase = Phase.SEALED if self._roster.lacks_essential else Phase.READY
+        if reply.phase is not phase:
+            self._control.mark(phase, self._generation.stamp)
         if reason := self._why_renew(reply, leaving):
             self._renew(reason)
         if 0 < settings.checkpoint_every <= time.monotonic() - self._saved_at:
@@ -130,10 +131,10 @@ class Chief:
 
     def _renew(self, reason: str) -> None:
         if self._save(sealed=True):
-            self._folder.record("renew", steps=self._progress.steps, reason=reason)
+            counts = {"steps": self._progress.steps, "updates": self._progress.updates}
+            self._folder.record("renew", **counts, reason=reason)
             self._control.mark(Phase.RETIRED, self._generation.stamp)
             raise restart(f"Saved, and renewing the ps tasks: {reason}.")
-        self._control.mark(Phase.READY, self._generation.stamp)
         self._renewable_at = time.monotonic() + _RETRY_RENEWAL_SECONDS
 
     def _leave(self, code: Exit, reason: str, ps_is_leaving: bool) -> NoReturn:

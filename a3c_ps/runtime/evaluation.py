@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import logging
+import statistics
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -44,13 +45,16 @@ class Evaluation:
             count = min(episodes - len(games), _MAX_BATCH)
             games += self._play(make_batch(self._settings, count, self._threads))
         scores = [game.score for game in games]
-        statistics = (np.mean, np.median, np.std, np.min, np.max)
-        names = ("mean", "median", "std", "min", "max")
-        return (
-            {"episodes": len(games)}
-            | {name: float(f(scores)) for name, f in zip(names, statistics, strict=True)}
-            | {"scores": scores, "lengths": [game.length for game in games]}
-        )
+        return {
+            "episodes": len(games),
+            "mean": statistics.fmean(scores),
+            "median": statistics.median(scores),
+            "std": statistics.pstdev(scores),
+            "min": min(scores),
+            "max": max(scores),
+            "scores": scores,
+            "lengths": [game.length for game in games],
+        }
 
     def _record(self, path: Path) -> list[Episode]:
         try:

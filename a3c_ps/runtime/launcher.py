@@ -34,7 +34,7 @@ def launch(run: Run, options: HostOptions, halt: Halt, each_poll: Callable[[], N
     options = dataclasses.replace(
         options, threads=options.threads or machine.share_of_cores(workers)
     )
-    hosts = tuple(f"127.0.0.1:{port}" for port in _free_ports(settings.ps))
+    hosts = tuple(f"127.0.0.1:{port}" for port in free_ports(settings.ps))
     nursery = Nursery(ROLES)
 
     def keepers_of(role: str, count: int) -> list[Keeper]:
@@ -133,7 +133,7 @@ def _let_go(keeper: Keeper, halt: Halt, each_poll: Callable[[], None]) -> None:
         log.warning("%s was ended before it could save.", keeper.task.name)
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     candidates = random.SystemRandom().sample(_PORTS, len(_PORTS))
     free = (port for port in candidates if not _why_taken(port))
     return [next(free) for _ in range(count)]

@@ -21,7 +21,7 @@ class Member:
 
 
 class Roster:
-    def __init__(self, essential: dict[int, str], wait_timeout: float) -> None:
+    def __init__(self, essential: tuple[str, ...], wait_timeout: float) -> None:
         self.members: dict[int, Member] = {}
         self._essential = essential
         self._wait_timeout = wait_timeout
@@ -36,6 +36,10 @@ class Roster:
     @property
     def is_learning(self) -> bool:
         return not self._missing()
+
+    @property
+    def lacks_essential(self) -> bool:
+        return any(not self._is_alive(index) for index in range(len(self._essential)))
 
     def hear(self, report: dict[str, Any]) -> None:
         index, error = report["worker"], report.get("error")
@@ -69,12 +73,15 @@ class Roster:
             return f"waited {self._wait_timeout:g} s (--wait_timeout) for {who}"
         return self._last_words or None
 
+    def _is_alive(self, index: int) -> bool:
+        return index in self.members and self.members[index].alive
+
     def _missing(self) -> dict[str, float]:
         """Those without whom nothing is learnt, with the time since when each is away."""
         missing = {}
-        for index, role in self._essential.items():
-            member = self.members.get(index)
-            if not (member and member.alive):
+        for index, role in enumerate(self._essential):
+            if not self._is_alive(index):
+                member = self.members.get(index)
                 since = member.heard_at if member else self._started_at
                 missing[f"the essential worker {index} ({role})"] = since
         if not missing and not self.alive:

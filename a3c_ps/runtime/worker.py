@@ -50,7 +50,8 @@ def _why_not_ready(control: Control) -> str | None:
     for state in states:
         if outcome := _outcome_of(state.phase):
             raise outcome
-    return None if one_generation(states, Phase.READY) else "the chief to load the ps tasks"
+    loaded = one_generation(states, Phase.READY, Phase.SEALED)
+    return None if loaded else "the chief to load the ps tasks"
 
 
 def _outcome_of(phase: Phase) -> LeaveError | None:
@@ -126,7 +127,8 @@ class WorkerJob:
             raise LeaveError(self._context.halt.code)
         # Stopping here, not when the chief notices, makes a seeded run end on the same update.
         at_limit = 0 < self._plan.settings.max_steps <= self._reply.steps
-        return "the chief to save" if at_limit or self._reply.phase is Phase.SEALED else None
+        sealed = self._reply.phase is Phase.SEALED
+        return "the chief to end the run or let it go on" if at_limit or sealed else None
 
     def _why_still_paused(self) -> str | None:
         self._reply = self._store.control.report(self._report.take())

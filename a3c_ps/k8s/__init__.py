@@ -1,0 +1,1 @@
+"""Kubernetes manifests for a run, as plain data."""

@@ -1,0 +1,72 @@
+"""What the benchmarks share: starting a run, and reading it while it goes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from a3c_ps.runs import files
+from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.status import current_status
+
+A3C_PS = (sys.executable, "-m", "a3c_ps")
+
+
+class Launched:
+    """An `a3c-ps launch` in the background."""
+
+    def __init__(self, logdir: Path, *flags: str) -> None:
+        self.folder = RunFolder(logdir)
+        self.started_at = time.monotonic()
+        self.process = subprocess.Popen([*A3C_PS, "launch", f"--logdir={logdir}", *flags])
+
+    @property
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
+    def status(self) -> dict[str, Any]:
+        return current_status(self.folder)
+
+    def rows(self, name: str) -> list[dict[str, Any]]:
+        return list(files.read_rows(self.folder.path / f"{name}.jsonl"))
+
+    def tasks(self) -> dict[str, psutil.Process]:
+        """The live task processes by name, such as "worker-0". Linux only."""
+        found = {}
+        with contextlib.suppress(psutil.Error):
+            for child in psutil.Process(self.process.pid).children():
+                if child.status() != psutil.STATUS_ZOMBIE and child.name().count("-") == 2:
+                    found[child.name().removeprefix("a3c-")] = child
+        return found
+
+    def megabytes(self) -> dict[str, float]:
+        """Each task's resident memory."""
+        sizes = {}
+        for name, process in self.tasks().items():
+            with contextlib.suppress(psutil.Error):
+                sizes[name] = process.memory_info().rss / 1e6
+        return sizes
+
+    def until(self, condition: Callable[[], object]) -> None:
+        while self.is_running and not condition():
+            time.sleep(0.1)
+
+
+@contextlib.contextmanager
+def launched(logdir: Path, *flags: str) -> Iterator[Launched]:
+    if logdir.exists():
+        sys.exit(f"{logdir} exists. A benchmark needs a new folder.")
+    run = Launched(logdir, *flags)
+    try:
+        yield run
+    finally:
+        if run.is_running:
+            os.kill(run.process.pid, signal.SIGTERM)
+        run.process.wait()

@@ -1,0 +1,407 @@
+# a3c-ps k8s --image=a3c-ps:cpu --name=pong --env=PongNoFrameskip-v4
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: pong
+  labels:
+    app.kubernetes.io/name: a3c-ps
+    app.kubernetes.io/instance: pong
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: a3c-ps
+      app.kubernetes.io/instance: pong
+  policyTypes:
+  - Ingress
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          app.kubernetes.io/name: a3c-ps
+          app.kubernetes.io/instance: pong
+        matchExpressions:
+        - key: app.kubernetes.io/component
+          operator: In
+          values:
+          - chief
+          - worker
+    ports:
+    - port: 2222
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: pong
+  labels:
+    app.kubernetes.io/name: a3c-ps
+    app.kubernetes.io/instance: pong
+spec:
+  accessModes:
+  - ReadWriteOnce
+  resources:
+    requests:
+      storage: 10Gi
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: pong
+  labels:
+    app.kubernetes.io/name: a3c-ps
+    app.kubernetes.io/instance: pong
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: a3c-ps
+    app.kubernetes.io/instance: pong
+    app.kubernetes.io/component: ps
+  ports:
+  - name: grpc
+    port: 2222
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: pong-chief
+  labels:
+    app.kubernetes.io/name: a3c-ps
+    app.kubernetes.io/instance: pong
+spec:
+  completionMode: Indexed
+  completions: 1
+  parallelism: 1
+  backoffLimitPerIndex: 3
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: Ignore
+      onExitCodes:
+        containerName: tensorflow
+        operator: In
+        values:
+        - 143
+        - 175
+    - action: FailJob
+      onExitCodes:
+        containerName: tensorflow
+        operator: In
+        values:
+        - 2
+  successPolicy:
+    rules:
+    - succeededCount: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: a3c-ps
+        app.kubernetes.io/instance: pong
+        app.kubernetes.io/component: chief
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: tensorflow
+        image: a3c-ps:cpu
+        command:
+        - a3c-ps
+        - train
+        args:
+        - --job_name=chief
+        - --task_index=$(JOB_COMPLETION_INDEX)
+        - --ps_hosts=pong-ps-0.pong:2222
+        - --wait_timeout=21600
+        - --heartbeat_file=/tmp/alive
+        - --logdir=/data/pong
+        - --workers=4
+        - --env=PongNoFrameskip-v4
+        env:
+        - name: HOME
+          value: /tmp
+        - name: JOB_COMPLETION_INDEX
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+        - name: data
+          mountPath: /data
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        ports:
+        - name: tfjob-port
+          containerPort: 2222
+        resources:
+          requests:
+            cpu: 500m
+            memory: 2Gi
+          limits:
+            memory: 2Gi
+        livenessProbe:
+          exec:
+            command:
+            - sh
+            - -c
+            - find /tmp/alive -mmin -2 | grep -q .
+          initialDelaySeconds: 60
+          periodSeconds: 30
+          timeoutSeconds: 10
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      - name: data
+        persistentVolumeClaim:
+          claimName: pong
+      initContainers:
+      - name: tensorboard
+        image: a3c-ps:cpu
+        command:
+        - tensorboard
+        args:
+        - --logdir=/data/pong/tensorboard
+        - --host=127.0.0.1
+        - --port=6006
+        env:
+        - name: HOME
+          value: /tmp
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+        - name: data
+          mountPath: /data
+          readOnly: true
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        restartPolicy: Always
+        resources:
+          requests:
+            cpu: 50m
+            memory: 1Gi
+          limits:
+            memory: 2Gi
+      restartPolicy: Never
+      subdomain: pong
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: pong-ps
+  labels:
+    app.kubernetes.io/name: a3c-ps
+    app.kubernetes.io/instance: pong
+spec:
+  completionMode: Indexed
+  completions: 1
+  parallelism: 1
+  backoffLimitPerIndex: 3
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: Ignore
+      onExitCodes:
+        containerName: tensorflow
+        operator: In
+        values:
+        - 143
+        - 175
+    - action: FailJob
+      onExitCodes:
+        containerName: tensorflow
+        operator: In
+        values:
+        - 2
+  successPolicy:
+    rules:
+    - succeededCount: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: a3c-ps
+        app.kubernetes.io/instance: pong
+        app.kubernetes.io/component: ps
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: tensorflow
+        image: a3c-ps:cpu
+        command:
+        - a3c-ps
+        - train
+        args:
+        - --job_name=ps
+        - --task_index=$(JOB_COMPLETION_INDEX)
+        - --ps_hosts=pong-ps-0.pong:2222
+        - --wait_timeout=21600
+        - --heartbeat_file=/tmp/alive
+        env:
+        - name: HOME
+          value: /tmp
+        - name: JOB_COMPLETION_INDEX
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        ports:
+        - name: tfjob-port
+          containerPort: 2222
+        resources:
+          requests:
+            cpu: '1'
+            memory: 2Gi
+          limits:
+            memory: 2Gi
+        livenessProbe:
+          exec:
+            command:
+            - sh
+            - -c
+            - find /tmp/alive -mmin -2 | grep -q .
+          initialDelaySeconds: 60
+          periodSeconds: 30
+          timeoutSeconds: 10
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      restartPolicy: Never
+      subdomain: pong
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: pong-worker
+  labels:
+    app.kubernetes.io/name: a3c-ps
+    app.kubernetes.io/instance: pong
+spec:
+  completionMode: Indexed
+  completions: 4
+  parallelism: 4
+  backoffLimitPerIndex: 3
+  podFailurePolicy:
+    rules:
+    - action: Ignore
+      onPodConditions:
+      - type: DisruptionTarget
+        status: 'True'
+    - action: Ignore
+      onExitCodes:
+        containerName: tensorflow
+        operator: In
+        values:
+        - 143
+        - 175
+    - action: FailJob
+      onExitCodes:
+        containerName: tensorflow
+        operator: In
+        values:
+        - 2
+  successPolicy:
+    rules:
+    - succeededCount: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: a3c-ps
+        app.kubernetes.io/instance: pong
+        app.kubernetes.io/component: worker
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: tensorflow
+        image: a3c-ps:cpu
+        command:
+        - a3c-ps
+        - train
+        args:
+        - --job_name=worker
+        - --task_index=$(JOB_COMPLETION_INDEX)
+        - --ps_hosts=pong-ps-0.pong:2222
+        - --wait_timeout=21600
+        - --heartbeat_file=/tmp/alive
+        - --threads=1
+        env:
+        - name: HOME
+          value: /tmp
+        - name: JOB_COMPLETION_INDEX
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        ports:
+        - name: tfjob-port
+          containerPort: 2222
+        resources:
+          requests:
+            cpu: '1'
+            memory: 1536Mi
+          limits:
+            memory: 1536Mi
+        livenessProbe:
+          exec:
+            command:
+            - sh
+            - -c
+            - find /tmp/alive -mmin -2 | grep -q .
+          initialDelaySeconds: 60
+          periodSeconds: 30
+          timeoutSeconds: 10
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      restartPolicy: Never
+      subdomain: pong

@@ -1,0 +1,79 @@
+"""Rewrites the files that come from the code: docs/flags.md and the manifests in k8s/."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from a3c_ps.cli.flags import explanation
+from a3c_ps.config.fields import Field, fields_of
+from a3c_ps.config.kubernetes import KubernetesOptions
+from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions, TaskOptions
+from a3c_ps.config.registry import AGENTS
+from a3c_ps.config.settings import EnvKind
+
+ROOT = Path(__file__).parent.parent
+MARKER = "<!-- The rest of this page is written by scripts/generate.py. -->"
+MANIFESTS = {
+    "k8s/jobs.yaml": "--image=a3c-ps:cpu --name=pong --env=PongNoFrameskip-v4",
+    "k8s/jobs-gpu.yaml": "--image=a3c-ps:gpu --name=pong-gpu --env=PongNoFrameskip-v4"
+    " --network=nature --workers=2 --worker_gpus=1 --worker_resources=cpu=4,memory=6Gi",
+    "k8s/tfjob.yaml": "--image=a3c-ps:cpu --name=pong --env=PongNoFrameskip-v4 --kind=tfjob",
+}
+
+
+def manifest(flags: str) -> str:
+    command = [sys.executable, "-m", "a3c_ps", "k8s", *flags.split()]
+    return f"# a3c-ps k8s {flags}\n" + subprocess.check_output(command, text=True)
+
+
+def shown(value: object) -> str:
+    if value is None or value == "":
+        return ""
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+def flag_table(fields: list[Field]) -> list[str]:
+    lines, group = [], None
+    for field in fields:
+        if field.group != group:
+            group = field.group
+            lines += ["", f"## {group}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
+        meaning = explanation(field).replace("<", "&lt;") + " **Fixed.**" * field.rule.fixed
+        lines.append(f"| `--{field.name}` | {shown(field.default)} | {meaning} |")
+    return lines
+
+
+def preset_table(agent: str) -> list[str]:
+    cls = AGENTS[agent]
+    columns = {
+        f"{preset}, {kind.value}": cls.preset_values(preset, kind)
+        for preset in cls.presets
+        for kind in EnvKind
+    }
+    lines = ["", f"## Presets of `{agent}`", "", "An empty cell keeps the default above.", ""]
+    lines += [f"| Flag | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
+    for name in fields_of(cls):
+        if any(name in values for values in columns.values()):
+            cells = " | ".join(shown(values.get(name)) for values in columns.values())
+            lines.append(f"| `--{name}` | {cells} |")
+    return lines
+
+
+def flags_page() -> str:
+    introduction = (ROOT / "docs/flags.md").read_text().split(MARKER)[0]
+    hosts = (HostOptions, LaunchOptions, TaskOptions, KubernetesOptions)
+    classes = (FolderOptions, *AGENTS.values(), *hosts)
+    fields = {(f.group, f.name): f for cls in classes for f in fields_of(cls).values()}
+    lines = flag_table(list(fields.values()))
+    for agent in AGENTS:
+        lines += preset_table(agent)
+    return introduction + "\n".join([MARKER, *lines]) + "\n"
+
+
+def generated() -> dict[str, str]:
+    return {"docs/flags.md": flags_page()} | {p: manifest(f) for p, f in MANIFESTS.items()}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        (ROOT / path).write_text(text)

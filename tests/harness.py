@@ -1,0 +1,209 @@
+"""Runs the product as a user does, in real processes, and cleans up after it."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from a3c_ps.runs import files
+from a3c_ps.runs.checkpoints import Checkpoints
+from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.status import current_status
+from a3c_ps.runtime.launcher import free_ports
+
+ROOT = Path(__file__).parent.parent
+PATIENCE = 180  # Seconds. Only a failing test ever waits this long.
+A3C_PS = (sys.executable, "-m", "a3c_ps")
+# A run that goes on until it is stopped, and needs little CPU.
+PACED = (
+    *("--env=toys:Paced-v0", "--envs_per_worker=4", "--t_max=5", "--input_norm=scale"),
+    *("--max_steps=0", "--eval_every=0", "--checkpoint_every=2", "--learning_rate=0.01"),
+)
+
+
+def until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+def rises(values):
+    return all(a <= b for a, b in itertools.pairwise(values))
+
+
+class Program:
+    def __init__(self, command, stem, env, cwd):
+        self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
+            )
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
+
+    @property
+    def stderr(self):
+        return self._err.read_text()
+
+    def wait(self):
+        return self.process.wait(PATIENCE)
+
+    def says(self, text):
+        until(lambda: text in self.stderr or self.process.poll() is not None, repr(text))
+        assert text in self.stderr
+
+    def signal(self, number):
+        """As a terminal or a scheduler sends it: to the whole process group."""
+        os.killpg(self.process.pid, number)
+
+
+class Lab:
+    """One test's processes and its run folder."""
+
+    bin = str(Path(sys.executable).parent)
+
+    def __init__(self, path):
+        self.path = path
+        self.folder = RunFolder(path / "run")
+        self.logdir = f"--logdir={self.folder.path}"
+        self.fault = path / "fault"
+        self._mark = uuid.uuid4().hex
+        self._programs = []
+
+    def spawn(self, *command, env=None):
+        env = os.environ | {"LAB": self._mark, "TOY_FAULT": str(self.fault)} | (env or {})
+        stem = self.path / f"program-{len(self._programs)}"
+        self._programs.append(Program(list(map(str, command)), stem, env, self.path))
+        return self._programs[-1]
+
+    def start(self, *arguments, env=None, host=()):
+        return self.spawn(*host, *A3C_PS, *arguments, env=env)
+
+    def run(self, *arguments, code=0, **options):
+        program = self.start(*arguments, **options)
+        assert program.wait() == code, program.stderr
+        assert "Traceback" not in program.stderr
+        return program
+
+    def launch(self, *flags, workers=2, **options):
+        """Starts an endless cluster, and returns once all its workers train."""
+        arguments = (*PACED, self.logdir, f"--workers={workers}", *flags)
+        program = self.start("launch", *arguments, **options)
+        self.trains(workers)
+        return program
+
+    def ps_hosts(self, count=1):
+        return "--ps_hosts=" + ",".join(f"127.0.0.1:{port}" for port in free_ports(count))
+
+    def task(self, role, index, *flags, **options):
+        chief = (*PACED, self.logdir) if role == "chief" else ()
+        names = (f"--job_name={role}", f"--task_index={index}")
+        return self.start("train", *names, *chief, *flags, **options)
+
+    def status(self):
+        return current_status(self.folder)
+
+    def row(self, role, index=0):
+        tasks = self.status()["tasks"]
+        return next((t for t in tasks if (t["role"], t["index"]) == (role, index)), {})
+
+    def send(self, number, role, index=0):
+        pid = self.row(role, index)["pid"]
+        assert pid in [process.pid for process in self.processes()]
+        os.kill(pid, number)
+        return pid
+
+    def trains(self, workers):
+        """Waits until that many workers are up and the step count moves."""
+        until(lambda: self.status()["workers"] == workers, f"{workers} workers")
+        steps = self.status()["steps"]
+        until(lambda: self.status()["steps"] > steps, "more steps")
+
+    def rows(self, name):
+        return list(files.read_rows(self.folder.path / f"{name}.jsonl"))
+
+    def events(self, kind):
+        return [row for row in self.rows("events") if row["event"] == kind]
+
+    def checkpoint(self):
+        return Checkpoints(self.folder.checkpoints).newest()
+
+    def stop(self, *programs):
+        self.run("stop", self.logdir)
+        for program in programs:
+            assert program.wait() == 0, program.stderr
+        self.check_books()
+
+    def check_books(self):
+        """No curve bends, whatever was rolled back, and the last row is the last checkpoint."""
+        metrics, episodes = self.rows("metrics"), self.rows("episodes")
+        for name in ("steps", "updates", "episodes", "seconds"):
+            assert rises([row[name] for row in metrics]), name
+        assert rises([row["steps"] for row in episodes])
+        assert [row["episode"] for row in episodes] == list(range(1, len(episodes) + 1))
+        assert self.checkpoint().progress.steps == metrics[-1]["steps"]
+
+    def processes(self):
+        """All that this lab has started, however it was detached."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("LAB") == self._mark:
+                    found.append(process)
+        return found
+
+    def host(self, address=None):
+        """A command prefix that runs in its own namespaces, on a link if given an address."""
+        needed = all(map(shutil.which, ("ip", "unshare", "nsenter")))
+        if not needed or subprocess.run(["unshare", "-nm", "true"], check=False).returncode:
+            pytest.skip("needs root, iproute2 and util-linux")
+        pid = self.spawn("unshare", "--net", "--mount", "sleep", "3600").process.pid
+        until(lambda: psutil.Process(pid).name() == "sleep", "the namespaces")
+        host = ("nsenter", f"--target={pid}", "--net", "--mount")
+        shell(host, "ip link set lo up")
+        if address:
+            if not hasattr(self, "_switch"):
+                self._switch = self.host()
+                shell(self._switch, "ip link add bridge type bridge && ip link set bridge up")
+            link = f"ip link add v{pid} type veth peer name eth0 netns {pid}"
+            shell(self._switch, f"{link} && ip link set v{pid} master bridge up")
+            shell(host, f"ip address add {address}/24 dev eth0 && ip link set eth0 up")
+        return host
+
+    def close(self):
+        while processes := self.processes():
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(signal.SIGKILL)
+            time.sleep(0.05)
+        for program in self._programs:
+            program.process.wait()
+            print(f"$ {' '.join(program.process.args)}\n{program.stdout}{program.stderr}")
+
+
+def shell(host, script, *arguments):
+    subprocess.run([*host, "sh", "-c", script, "sh", *map(str, arguments)], check=True)
+
+
+def as_json(program):
+    return json.loads(program.stdout)

@@ -1,0 +1,63 @@
+"""Runs an agent's real loop on a store in the test's own process, with no chief."""
+
+import numpy as np
+
+from a3c_ps.agents.base import create_agent
+from a3c_ps.cluster.control import Control
+from a3c_ps.cluster.home import LocalHome
+from a3c_ps.cluster.states import Phase
+from a3c_ps.cluster.store import Store
+from a3c_ps.runtime.resolve import resolve
+
+
+def settings_for(env, **given):
+    return resolve({"env": env, **given})[0]
+
+
+class Solo:
+    """One worker's job, which keeps what it is told."""
+
+    index, threads = 0, 1
+
+    def __init__(self, env, steps=0, **given):
+        self.settings = settings_for(env, **{"input_norm_steps": 100} | given)
+        self.agent = create_agent(self.settings)
+        self.random = np.random.default_rng(self.settings.seed)
+        control = Control(LocalHome(), "worker-0")
+        self.store = Store(control, self.agent.layout())
+        self.first = self.agent.first_tensors(self.random)
+        self.store.write(self.first)
+        control.mark(Phase.READY, 1)
+        self.limit, self.steps = steps, 0
+        self.episodes, self.terms, self.gradients = [], [], []
+
+    def train(self):
+        self.agent.work(self)
+        return self
+
+    def score(self, games=200):
+        return np.mean([episode.score for episode in self.episodes[-games:]])
+
+    @property
+    def progress(self):
+        return self.steps / self.limit
+
+    def keep_going(self):
+        return self.steps < self.limit
+
+    def constants(self):
+        return self.store.constants()
+
+    def pull(self, group):
+        return self.store.groups[group].pull()
+
+    def push(self, group, gradients, learning_rate):
+        self.gradients = [*self.gradients[-3:], gradients]
+        return self.store.groups[group].push(gradients, learning_rate, 0, "")[0]
+
+    def record_steps(self, count, episodes=()):
+        self.steps += count
+        self.episodes += episodes
+
+    def record_terms(self, terms):
+        self.terms.append(terms)

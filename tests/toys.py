@@ -1,0 +1,132 @@
+"""Tiny environments whose right answers are known, and a tiny agent with an essential worker."""
+
+import dataclasses
+import os
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from a3c_ps.config.a3c import A3CSettings
+
+
+class Match(gymnasium.Env):
+    """Ten times, name the number shown. Chance scores 3.3, and the best is 10."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def show(self):
+        self.number = int(self.np_random.integers(3))
+        return self.number
+
+    def step(self, action):
+        self.time += 1
+        reward = float(action == self.number)
+        return self.show(), reward, self.time == 10, False, {}
+
+
+class Paced(Match):
+    """Leaves the cores to other tests, and misbehaves as the file in TOY_FAULT says."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,))
+
+    def show(self):
+        return np.eye(3, dtype=np.float32)[super().show()]
+
+    def step(self, action):
+        time.sleep(0.004)
+        observation, reward, *rest = super().step(action)
+        path = Path(os.environ.get("TOY_FAULT", "no fault"))
+        fault = path.read_text() if path.exists() else ""
+        if fault == "raise":
+            raise ValueError("the toy's wheel came off")
+        if fault == "abort":
+            os.abort()
+        if fault == "nan observation":
+            observation[0] = np.nan
+        return observation, np.nan if fault == "nan reward" else reward, *rest
+
+
+class Memory(gymnasium.Env):
+    """A cue shows at the start and is asked for three steps later. Chance scores 0.5."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.cue = 0, int(self.np_random.integers(2))
+        return np.array([2 * self.cue - 1, 0], np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        done = self.time == 4
+        observation = np.array([0, self.time == 3], np.float32)
+        return observation, float(done and action == self.cue), done, False, {}
+
+
+class Forever(gymnasium.Env):
+    """Pays 1 per step and never ends, but for its time limit."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), 1.0, False, False, {}
+
+
+class ThreeLives(gymnasium.Env):
+    """Pays 5 per step, and loses a life every second step. It shows the time."""
+
+    observation_space = spaces.Box(0, 6, (1,))
+    action_space = spaces.Discrete(2, start=7)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {"lives": 3}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.time += 1
+        lives = 3 - self.time // 2
+        return np.full(1, self.time, np.float32), 5.0, lives == 0, False, {"lives": lives}
+
+
+class Lamp(Match):
+    """`Match` in colour pixels: one of three bands is lit."""
+
+    observation_space = spaces.Box(0, 255, (48, 60, 3), np.uint8)
+
+    def show(self):
+        image = np.zeros((48, 60, 3), np.uint8)
+        band = super().show()
+        image[:, 20 * band : 20 * band + 20] = (255, 128, 0)
+        return image
+
+
+class Endless(Match):
+    observation_space = spaces.Sequence(spaces.Discrete(3))
+
+
+for toy in (Match, Paced, Memory, ThreeLives, Lamp, Endless):
+    gymnasium.register(f"{toy.__name__}-v0", toy)
+gymnasium.register("Forever-v0", Forever, max_episode_steps=3)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WithLearner(A3CSettings):
+    """A3C that calls its first worker essential."""
+
+    def essential_workers(self):
+        return ("learner",)
