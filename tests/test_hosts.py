@@ -121,7 +121,7 @@ def test_losing_an_essential_worker_pauses_learning_and_then_fails_the_run(lab):
     hosts = lab.ps_hosts()
     ps = lab.task("ps", 0, hosts)
     learner, actor = (lab.task("worker", index, hosts) for index in range(2))
-    chief = lab.task("chief", 0, hosts, "--agent=toys:WithLearner", "--wait_timeout=45")
+    chief = lab.task("chief", 0, hosts, "--agent=toys:WithLearner", "--wait_timeout=30")
     lab.trains(2)
     learner.signal(signal.SIGKILL)
     chief.says("Worker 0 is down")
@@ -135,7 +135,7 @@ def test_losing_an_essential_worker_pauses_learning_and_then_fails_the_run(lab):
 
 def test_tasks_say_whom_they_wait_for_and_fail_by_the_deadline(lab):
     hosts = lab.ps_hosts(2)
-    ps, worker = (lab.task(role, 0, hosts, "--wait_timeout=20") for role in ("ps", "worker"))
+    ps, worker = (lab.task(role, 0, hosts, "--wait_timeout=14") for role in ("ps", "worker"))
     assert (ps.wait(), worker.wait()) == (1, 1)
     assert "(--wait_timeout) for the chief" in ps.stderr
     assert "Waiting for ps " in worker.stderr

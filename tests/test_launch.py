@@ -1,5 +1,6 @@
 """A cluster on one host, and what it survives. Real processes, real gRPC."""
 
+import contextlib
 import os
 import signal
 import time
@@ -86,8 +87,10 @@ def test_killed_ps_tasks_come_back_from_the_newest_checkpoint(lab):
     for loads, victims in enumerate([[("ps", 1)], None], start=2):
         before = {(task["role"], task["index"]): task["pid"] for task in lab.status()["tasks"]}
         saved = lab.checkpoint().progress.steps
-        for victim in victims or before:
-            lab.send(signal.SIGKILL, *victim)
+        pids = {before[victim] for victim in victims or before}
+        for process in [process for process in lab.processes() if process.pid in pids]:
+            with contextlib.suppress(psutil.NoSuchProcess):  # It has noticed, and left.
+                process.kill()
         until(lambda n=loads: len(lab.events("load")) == n, "the restore")
         until(lambda old=before: lab.row("chief")["pid"] != old["chief", 0], "a new chief")
         lab.trains(2)
@@ -163,7 +166,7 @@ def test_the_launcher_is_light_private_and_takes_its_tasks_with_it(lab):
     lab.send(signal.SIGSTOP, "ps")  # Even with the others blocked on it.
     program.signal(signal.SIGKILL)
     until(lambda: not lab.processes(), "every task to die")
-    assert not lab.folder.is_locked()
+    until(lambda: not lab.folder.is_locked(), "the lock to die with them")
 
 
 def test_two_clusters_share_a_network_and_are_warned(lab):

@@ -7,7 +7,18 @@ from a3c_ps.config.fields import setting
 from a3c_ps.config.schedules import schedule_points
 from a3c_ps.config.settings import EnvKind, Settings
 
-_DEFAULT_PIXELS: dict[str, Any] = {"learning_rate_schedule": "0:1,1:0.1"}
+_DEFAULT_PIXELS: dict[str, Any] = {
+    "envs_per_worker": 8,
+    "t_max": 20,
+    "gae_lambda": 0.9,
+    "entropy_cost": 0.005,
+    "entropy_schedule": "0:1,1:0.1",
+    "learning_rate_schedule": "0:1,1:0.1",
+    # Momentum adds to the delay that gradients have already.
+    "adam_beta1": 0.5,
+    "adam_beta2": 0.99,
+    "optimizer_epsilon": 1e-7,
+}
 _DEFAULT_VECTOR: dict[str, Any] = {
     "network": "mlp",
     "shared_torso": False,

@@ -68,6 +68,8 @@ class Keeper:
             return
         if self._life is None:
             if self._clock >= self._start_at and self._nursery.is_ready():
+                if not self._start_at:  # Imports do not count as waiting.
+                    self._advanced_at = self._clock
                 self._life = self._start()
             return
         life = self._life
