@@ -41,6 +41,8 @@ def listing(path):
         (["train", "--actions=0,9"], "within 0..5"),
         (["train", "--logdir=gs://bucket/run"], "Mount the bucket"),
         (["train", "--job_name=ps"], "No ps is named"),
+        (["train", "--logdir=", "--reset"], "a path, or left out"),
+        (["train", "--logdir=~no_such_user/run"], "names no user"),
         (["eval", "--logdir=nowhere"], "holds no run"),
         (["stop"], "--logdir is needed"),
     ],
@@ -70,6 +72,8 @@ def test_folders_that_are_refused_stay_as_they_are(lab):
     assert lab.folder.metrics.read_text() == "another program's"
 
     lab.folder.write_config(RunConfig(settings_for("CartPole-v1")))
+    lab.folder.record("load")
+    assert "Put its checkpoints back" in lab.run("train", lab.logdir, code=2).stderr
     assert lab.folder.try_lock()
     before = listing(lab.path)
     assert "clashes" in lab.run("launch", lab.logdir, "--seed=5", code=2).stderr

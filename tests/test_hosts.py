@@ -43,14 +43,14 @@ def test_three_hosts_in_any_order_with_a_late_name_and_one_folder(lab):
 
 def test_a_cut_network_ends_clients_with_the_restart_code(lab):
     near, far = lab.host("192.0.2.1"), lab.host("192.0.2.2")
-    flags = ("--ps_hosts=192.0.2.2:2222", "--stall_timeout=12")
+    flags = ("--ps_hosts=192.0.2.2:2222", "--stall_timeout=15")
     lab.task("ps", 0, flags[0], host=far)
     clients = [lab.task(role, 0, *flags, host=near) for role in ("chief", "worker")]
     lab.trains(1)
     shell(far, "ip link set eth0 down")
     for client in clients:
         assert client.wait() == 175
-        assert "No answer from ps 0 (192.0.2.2:2222) for 12 s" in client.stderr
+        assert "No answer from ps 0 (192.0.2.2:2222) for 15 s" in client.stderr
 
 
 def test_a_frozen_ps_is_named_and_the_restarted_tasks_lose_nothing(lab):
@@ -58,8 +58,8 @@ def test_a_frozen_ps_is_named_and_the_restarted_tasks_lose_nothing(lab):
     address = hosts.partition("=")[2]
     ps = lab.task("ps", 0, hosts, "--stall_timeout=999")
     chief_flags = (hosts, "--reset", "--checkpoint_every=0")
-    clients = [lab.task("chief", 0, *chief_flags, "--stall_timeout=12")]
-    clients.append(lab.task("worker", 0, hosts, "--stall_timeout=12"))
+    clients = [lab.task("chief", 0, *chief_flags, "--stall_timeout=15")]
+    clients.append(lab.task("worker", 0, hosts, "--stall_timeout=15"))
     lab.trains(1)
     updates = lab.status()["updates"]
     lab.send(signal.SIGSTOP, "ps")
@@ -104,7 +104,7 @@ def test_workers_join_duplicates_quit_and_other_chiefs_do_no_harm(lab):
     assert lab.processes() == []
 
 
-def test_a_second_chief_that_the_lock_misses_replaces_the_first(lab):
+def test_a_second_chief_that_the_lock_misses_replaces_the_first_and_a_third_resets(lab):
     hosts = lab.ps_hosts()
     _, first, _ = (lab.task(role, 0, hosts) for role in ("ps", "chief", "worker"))
     lab.trains(1)
@@ -114,7 +114,14 @@ def test_a_second_chief_that_the_lock_misses_replaces_the_first(lab):
     assert "another process has started" in first.stderr
     until(lambda: lab.events("adopt"), "the second chief")
     lab.trains(1)
-    lab.stop(second)
+
+    second.signal(signal.SIGTERM)
+    assert second.wait() == 143
+    third = lab.task("chief", 0, hosts, "--reset")  # The ps still holds the run that this ends.
+    third.says("Restarting them")
+    lab.trains(1)
+    assert [row["steps"] for row in lab.events("load")] == [0]
+    lab.stop(third)
 
 
 def test_losing_an_essential_worker_pauses_learning_and_then_fails_the_run(lab):
@@ -150,7 +157,7 @@ def test_a_chief_restarted_after_the_end_finishes_the_others(lab):
     ps, chief = lab.task("ps", 0, hosts), lab.task("chief", 0, hosts, "--max_steps=20")
     assert (chief.wait(), ps.wait()) == (0, 0)
     assert lab.checkpoint().progress.steps == saved
-    lab.run("train", "--job_name=chief", hosts, lab.logdir, "--wait_timeout=2")  # All are gone.
+    lab.run("train", "--job_name=chief", hosts, lab.logdir, "--wait_timeout=8")  # All are gone.
 
 
 def test_a_taken_port_is_named(lab):

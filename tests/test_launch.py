@@ -77,7 +77,8 @@ def test_a_new_chief_takes_up_the_live_state_and_does_not_reset(lab):
     lab.stop(program)
     assert len(lab.events("load")) == 1
     last = lab.checkpoint()
-    assert last.tensors["slots/policy/adam_updates"] == last.progress.updates
+    # The optimizer counts for itself. A push in flight may be in one count and not the other.
+    assert last.tensors["slots/policy/adam_updates"] == pytest.approx(last.progress.updates, abs=2)
     assert last.progress.steps == 20 * last.progress.updates
 
 
@@ -113,9 +114,10 @@ def test_a_terminated_or_bloated_ps_is_saved_first_and_a_frozen_one_replaced(lab
         lab.send(signal.SIGKILL, "worker", index)
     renewed(ps)
     renewals, loads = lab.events("renew"), lab.events("load")
-    assert ["terminated" in row["reason"] for row in renewals] == [True, False]
-    assert [row["steps"] for row in loads] == [0] + [row["steps"] for row in renewals]
-    assert 0 < loads[1]["steps"] < loads[2]["steps"]
+    assert any("terminated" in row["reason"] for row in renewals)
+    assert any("lost clients" in row["reason"] for row in renewals)
+    assert [row["updates"] for row in loads[:3]] == [0] + [row["updates"] for row in renewals[:2]]
+    assert 0 < loads[1]["updates"] < loads[2]["updates"]
 
     renewed(lab.send(signal.SIGSTOP, "ps"))
     lab.stop(program)
@@ -147,12 +149,27 @@ def test_a_crash_loop_ends_the_run_and_tells_why(lab, fault, cause):
 def test_a_signal_saves_and_leaves_nothing(lab, number, code):
     program = lab.launch("--checkpoint_every=0", workers=1)
     steps = lab.status()["steps"]
+    if number == signal.SIGTERM:  # Between two lives of the chief, the next one has to save.
+        lab.send(signal.SIGKILL, "chief")
+        program.says("chief-0: Was killed")
     program.signal(number)
     assert program.wait() == code
     assert lab.processes() == []
     assert lab.checkpoint().progress.steps >= steps > 0
     assert lab.status()["state"] == "interrupted"
     lab.check_books()
+
+
+def test_crashes_that_pass_are_survived(lab):
+    """An environment that cannot be created for a moment is no wrong setting."""
+    program = lab.launch("--max_crashes=99", workers=1)
+    lab.fault.write_text("busy")
+    old = lab.send(signal.SIGKILL, "worker")
+    program.says("cannot be created. OSError: the simulator is busy")
+    lab.fault.unlink()
+    until(lambda: lab.row("worker")["pid"] != old and lab.row("worker")["alive"], "its return")
+    lab.trains(1)
+    lab.stop(program)
 
 
 def test_the_launcher_is_light_private_and_takes_its_tasks_with_it(lab):

@@ -12,6 +12,13 @@ from gymnasium import spaces
 from a3c_ps.config.a3c import A3CSettings
 
 
+def current_fault():
+    try:
+        return Path(os.environ["TOY_FAULT"]).read_text()
+    except (KeyError, FileNotFoundError):
+        return ""
+
+
 class Match(gymnasium.Env):
     """Ten times, name the number shown. Chance scores 3.3, and the best is 10."""
 
@@ -38,14 +45,17 @@ class Paced(Match):
 
     observation_space = spaces.Box(-np.inf, np.inf, (3,))
 
+    def __init__(self):
+        if current_fault() == "busy":
+            raise OSError("the simulator is busy")
+
     def show(self):
         return np.eye(3, dtype=np.float32)[super().show()]
 
     def step(self, action):
         time.sleep(0.004)
         observation, reward, *rest = super().step(action)
-        path = Path(os.environ.get("TOY_FAULT", "no fault"))
-        fault = path.read_text() if path.exists() else ""
+        fault = current_fault()
         if fault == "raise":
             raise ValueError("the toy's wheel came off")
         if fault == "abort":

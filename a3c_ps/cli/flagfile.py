@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError
 
 _COMMENT = re.compile(r"^\s*(#|//).*|\s+#.*")
@@ -30,7 +31,7 @@ def expand_flagfiles(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -
         value = value if equals else next(remaining, "")
         if not value:
             raise UsageError("--flagfile needs a value. Write --flagfile=PATH.")
-        path = Path(value).expanduser()
+        path = expand_path(value)
         if parents and not path.exists():
             path = parents[-1].parent / path
         if path.absolute() in parents:

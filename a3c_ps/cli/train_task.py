@@ -22,8 +22,6 @@ from a3c_ps.runtime.signals import Halt
 
 log = logging.getLogger(__name__)
 
-_FAREWELL_SECONDS = 60.0  # How long a finished run's chief looks for ps tasks to tell.
-
 
 def run_task(
     task: Task, given: Mapping[str, Any], where: FolderOptions, options: HostOptions, heartbeat: str
@@ -74,10 +72,6 @@ def _run_chief(
     given = {**given, "ps": len(task.ps_hosts)}
     run = open_run(given, where, wait_for_lock=wait_for_lock, command_digest=digest)
     folder = run.folder
-    if run.limit_met:
-        options = dataclasses.replace(
-            options, wait_timeout=min(options.wait_timeout, _FAREWELL_SECONDS)
-        )
     nursery = Nursery([task.role])
     keeper = Keeper(
         task, options, nursery, TaskLog(folder.logs, task.name), str(folder.path), run.lock
@@ -89,8 +83,6 @@ def _run_chief(
             touch()
 
         code = keep_task(keeper, halt, each_poll)
-    if run.limit_met and code == Exit.FAILED and not keeper.has_advanced:
-        code = Exit.FINISHED  # The others have gone home already.
     if code != Exit.USAGE:
         print_outcome(folder)
     return code

@@ -10,7 +10,9 @@ from a3c_ps.config.fields import Checked, setting
 class FolderOptions(Checked):
     """The run folder."""
 
-    logdir: str = setting("", "The run folder. Unset: runs/<agent>-<env>-s<seed>.")
+    logdir: str | None = setting(
+        None, "The run folder. Unset: runs/<agent>-<env>-s<seed>.", syntax=syntax.not_empty
+    )
     reset: bool = setting(False, "Delete the run's own files first, and start over.")
 
 

@@ -11,7 +11,7 @@ _FORM = "constant, linear, or FRACTION:FACTOR points in order from 0 to 1, such 
 
 @functools.cache
 def schedule_points(text: str) -> tuple[tuple[float, float], ...]:
-    points = []
+    points: list[tuple[float, float]] = []
     for part in _NAMED.get(text.strip().lower(), text).split(","):
         try:
             fraction, factor = map(float, part.split(":"))

@@ -1,6 +1,9 @@
-"""The small text forms that some settings take. Each raises ValueError with the form it wants."""
+"""The small text forms that some settings take. A parser's ValueError names its form."""
 
 import re
+from pathlib import Path
+
+from a3c_ps.errors import UsageError
 
 
 def whole_numbers(text: str) -> tuple[int, ...]:
@@ -35,3 +38,15 @@ def crop_box(text: str) -> tuple[slice, slice]:
         if all(side.stop is None or side.start < side.stop for side in (rows, columns)):
             return rows, columns
     raise ValueError("TOP:BOTTOM or TOP:BOTTOM,LEFT:RIGHT in pixels, such as 34:194")
+
+
+def not_empty(text: str) -> None:
+    if not text.strip():
+        raise ValueError("a path, or left out")
+
+
+def expand_path(text: str) -> Path:
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise UsageError(f"{text} starts with ~, but names no user. Give the whole path.") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 import ale_py
 from ale_py import roms
 
+from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError
 
 _MULTI_PLAYER = {"combat", "joust", "maze_craze", "warlords"}  # The emulator aborts on these.
@@ -57,7 +58,7 @@ def _title(rom: str) -> str:
 
 
 def _rom_file(name: str) -> AtariId:
-    path = Path(name).expanduser().absolute()
+    path = expand_path(name).absolute()
     try:
         size = len(path.read_bytes())
     except OSError as error:

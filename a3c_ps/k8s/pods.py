@@ -46,6 +46,7 @@ class Pods:
             "securityContext": {
                 "runAsNonRoot": True,
                 **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _USER),
+                "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "containers": [self._task_container(profile, role, task_arguments)],

@@ -45,7 +45,7 @@ class Progress:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Progress":
-        return cls(**dict(values, timeline=Timeline(**values["timeline"])))
+        return dataclasses.replace(cls(**values), timeline=Timeline(**values["timeline"]))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,8 @@ from typing import Any
 from a3c_ps import __version__
 from a3c_ps.config.registry import settings_from
 from a3c_ps.config.settings import Settings
-from a3c_ps.errors import UsageError
+from a3c_ps.config.syntax import expand_path
+from a3c_ps.errors import UsageError, describe
 from a3c_ps.runs import files
 
 FORMAT_VERSION = 1
@@ -40,6 +41,7 @@ class RunConfig:
     settings: Settings
     run_id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
     reset_by: str = ""  # A digest of the cluster task's command that reset the folder, if one did.
+    replaces: str = ""  # The id of the run that was reset.
 
 
 class RunFolder:
@@ -48,7 +50,7 @@ class RunFolder:
             raise UsageError(
                 f"--logdir={path} must be a local folder. Mount the bucket, and give that path."
             )
-        self.path = Path(path).expanduser()
+        self.path = expand_path(str(path))
         self.config_file = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes.jsonl"
@@ -73,18 +75,18 @@ class RunFolder:
                     f"{self.path} has format version {version}, and this a3c_ps reads up to "
                     f"{FORMAT_VERSION}. Upgrade a3c_ps."
                 )
-            run_id, reset_by = str(stored["run_id"]), str(stored.get("reset_by", ""))
+            names = [str(stored[name]) for name in ("run_id", "reset_by", "replaces")]
         except FileNotFoundError:
             return None
         except OSError as error:
             raise UsageError(f"--logdir={self.path} cannot be read: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError) as error:
             raise UsageError(
-                f"{self.config_file} is damaged, or is not a run's. "
+                f"{self.config_file} is damaged, or is not a run's ({describe(error)}). "
                 "Mend it, or choose another --logdir."
             ) from None
         try:
-            return RunConfig(settings_from(values), run_id, reset_by)
+            return RunConfig(settings_from(values), *names)
         except UsageError as error:
             raise UsageError(f"In {self.config_file}: {error}") from None
 
@@ -110,6 +112,9 @@ class RunFolder:
         """Adds to the run's history, which a restore never rolls back."""
         with files.tolerating(self.events.name):
             files.append_rows(self.events, [{"time": time.time(), "event": event, **details}])
+
+    def count(self, event: str) -> int:
+        return sum(row.get("event") == event for row in files.read_rows(self.events))
 
     def own_files(self) -> list[Path]:
         return [

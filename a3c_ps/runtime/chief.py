@@ -163,7 +163,10 @@ class Chief:
         self._folder.stop_request.unlink(missing_ok=True)
         if self._settings.eval_every:
             self._evaluator.start(checkpoint)
+            deadline = time.monotonic() + self._context.options.wait_timeout
             while self._evaluator.is_busy and self._context.halt.code is None:
+                if time.monotonic() > deadline:
+                    raise LeaveError(Exit.FINISHED, "The last evaluation outlasted --wait_timeout.")
                 self._context.pulse.advance()
                 self._take_evaluation()
                 time.sleep(POLL_SECONDS)

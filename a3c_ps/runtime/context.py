@@ -14,6 +14,7 @@ from a3c_ps.runtime.signals import Halt
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
+HEALTHY_SECONDS = 30.0  # Of work, after which a task's earlier crashes are forgiven.
 _FIRST_REMARK = 15.0  # Tasks that start together are up within this many seconds.
 _REMARK_EVERY = 60.0
 

@@ -45,7 +45,7 @@ def train_embedded(
                 life(Control(home, name))
             except LeaveError:
                 pass
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 TaskLog(run.folder.logs, name).write(traceback.format_exc())
                 cause = describe_crash(error)
                 log.error("%s: %s", name, cause)

@@ -45,6 +45,8 @@ class Generation:
 
 def take_over(control: Control, folder: RunFolder, config: RunConfig) -> Generation:
     published = control.read("plan")
+    if published and published["run_id"] == config.replaces:
+        published = None  # What --reset has thrown away: its ps tasks are retired below.
     if published and published["run_id"] != config.run_id:
         raise UsageError(
             f"The ps tasks hold another run than the one in {folder.path}. "
@@ -83,8 +85,10 @@ def _adopt(control: Control, folder: RunFolder, plan: Plan, stamp: int) -> Gener
     agent = create_agent(plan.settings)
     store = Store(control, agent.layout())
     steps = control.read("steps")
-    if steps > progress.steps:  # The workers trained on with no chief.
-        progress.seconds += max(0.0, time.time() - notes["time"])
+    if progress.steps:
+        # The workers trained on with no chief, but maybe not for all of the time.
+        at_usual_speed = (steps - progress.steps) * progress.seconds / progress.steps
+        progress.seconds += max(0.0, min(time.time() - notes["time"], at_usual_speed))
     progress.steps, progress.updates = steps, control.read("updates")
     control.mark(Phase.READY, stamp)
     folder.record("adopt", steps=steps, updates=progress.updates)
@@ -109,8 +113,9 @@ def _load(
     progress = checkpoint.progress
     progress.timeline = progress.timeline.with_limit(settings.max_steps, progress.steps)
     _roll_back(folder, progress)
-    loads = sum(row["event"] == "load" for row in files.read_rows(folder.events))
-    plan = Plan(config.run_id, settings, progress.timeline, loads)
+    plan = Plan(
+        config.run_id, settings, progress.timeline, control.home.shards, folder.count("load")
+    )
     store = Store(control, agent.layout())
     generation = Generation(secrets.randbits(62) + 1, plan, agent, store, progress)
 

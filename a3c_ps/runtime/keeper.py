@@ -12,14 +12,13 @@ from a3c_ps.cluster.topology import Task
 from a3c_ps.config.options import HostOptions
 from a3c_ps.errors import Exit
 from a3c_ps.runs.logs import TaskLog
-from a3c_ps.runtime.context import GIVE_UP
+from a3c_ps.runtime.context import GIVE_UP, HEALTHY_SECONDS
 from a3c_ps.runtime.life import Life
 from a3c_ps.runtime.nursery import Nursery
 from a3c_ps.runtime.orders import Orders
 
 log = logging.getLogger(__name__)
 
-_HEALTHY_SECONDS = 30.0  # Of work, after which earlier crashes are forgiven.
 _MAX_BACK_OFF = 5.0
 _MAX_TICK = 1.0  # A longer gap between polls means that the keeper itself was suspended.
 _TERMINATED = (Exit.TERMINATED, Exit.INTERRUPTED, -signal.SIGTERM, -signal.SIGINT)
@@ -84,6 +83,14 @@ class Keeper:
         elif not self._stopping:
             self._check_deadlines(life)
 
+    @property
+    def is_coming_back(self) -> bool:
+        """The task has worked before, and its next process is on the way and waits for nobody."""
+        if self.outcome is not None or not self.has_advanced:
+            return False
+        reading = self._life.reading if self._life else None
+        return not reading or not (reading.advances or (reading.note and not reading.calling))
+
     def terminate(self) -> None:
         """Asks the task to save what it must and go."""
         self._stopping = True
@@ -106,8 +113,9 @@ class Keeper:
 
     def _check_deadlines(self, life: Life) -> None:
         options, reading = self._options, life.reading
-        started = reading.calling or reading.advances  # Imports may take any time.
-        if started and self._clock - life.beat_at > options.stall_timeout:
+        silent = self._clock - life.beat_at > options.stall_timeout
+        # Imports and the building of environments may take longer than anything later on.
+        if silent and (reading.calling or reading.advances or life.is_suspended()):
             silence = f"{options.stall_timeout:g} s (--stall_timeout)"
             if reading.calling and not life.is_suspended():
                 self._say(f"No answer from {reading.note} for {silence}.")
@@ -116,6 +124,12 @@ class Keeper:
                 self._say(f"Frozen for {silence}. Restarting it.")
                 self._restart(life)
         elif self._clock - self._advanced_at > options.wait_timeout:
+            if self.task.role == "worker" and not reading.note:
+                # The fault is its own, and the chief will judge whether the run can do without.
+                self._say(f"No update in {options.wait_timeout:g} s. Restarting it.")
+                self._advanced_at = self._clock
+                self._restart(life)
+                return
             awaited = reading.note or "its own work to advance"
             self._say(
                 f"Gave up after waiting {options.wait_timeout:g} s (--wait_timeout) for {awaited}."
@@ -145,7 +159,7 @@ class Keeper:
             how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             self._say(f"Crashed ({how}). Its last output:\n{self._log.tail(life.log_start)}")
         cause = self.last_message
-        self._crashes = 1 if life.worked_for(self._clock) > _HEALTHY_SECONDS else self._crashes + 1
+        self._crashes = 1 if life.worked_for(self._clock) > HEALTHY_SECONDS else self._crashes + 1
         if self._crashes < self._options.max_crashes:
             self._restart(life)
             return
@@ -162,7 +176,7 @@ class Keeper:
             self.outcome = code
 
     def _restart(self, life: Life) -> None:
-        if life.worked_for(self._clock) > _HEALTHY_SECONDS:
+        if life.worked_for(self._clock) > HEALTHY_SECONDS:
             self._crashes = min(self._crashes, 1)
         self._idle_lives = 0 if life.reading.advances else self._idle_lives + 1
         self._start_at = self._clock + min(0.5 * self._idle_lives, _MAX_BACK_OFF)

@@ -125,10 +125,16 @@ def _poll(keepers: Sequence[Keeper], each_poll: Callable[[], None]) -> None:
 
 
 def _let_go(keeper: Keeper, halt: Halt, each_poll: Callable[[], None]) -> None:
-    keeper.terminate()
     deadline = time.monotonic() + _GRACE_SECONDS
-    while keeper.outcome is None and not halt.insistent and time.monotonic() < deadline:
-        _poll([keeper], each_poll)
+
+    def poll_while(condition: Callable[[], bool]) -> None:
+        while condition() and not halt.insistent and time.monotonic() < deadline:
+            _poll([keeper], each_poll)
+
+    # The ps may hold updates that only the chief's next process can save.
+    poll_while(lambda: keeper.task.role == "chief" and keeper.is_coming_back)
+    keeper.terminate()
+    poll_while(lambda: keeper.outcome is None)
     if keeper.outcome is None:
         log.warning("%s was ended before it could save.", keeper.task.name)
 

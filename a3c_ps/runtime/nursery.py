@@ -49,7 +49,7 @@ class Nursery:
             with theirs:
                 self._server = subprocess.Popen(
                     [*_PYTHON, "a3c_ps.runtime.nursery", str(os.getpid()), *self._roles],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     start_new_session=True,

@@ -15,6 +15,7 @@ class Plan:
     run_id: str
     settings: Settings
     timeline: Timeline
+    shards: int
     loads: int  # How often the run was loaded before, so that a rollback draws new streams.
 
     def to_dict(self) -> dict[str, Any]:
@@ -28,4 +29,4 @@ class Plan:
                 "Use one version for all tasks."
             )
         settings, timeline = settings_from(values["settings"]), Timeline(**values["timeline"])
-        return cls(values["run_id"], settings, timeline, values["loads"])
+        return cls(values["run_id"], settings, timeline, values["shards"], values["loads"])

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from a3c_ps.config.options import FolderOptions
+from a3c_ps.config.schedules import scheduled
 from a3c_ps.envs.protocol import describe_protocol
 from a3c_ps.errors import UsageError
 from a3c_ps.runs import files, status
@@ -49,7 +50,8 @@ def open_run(
     if resumed:
         config = dataclasses.replace(resumed, settings=settings)
     else:
-        config = RunConfig(settings, reset_by=command_digest if options.reset else "")
+        reset_by = command_digest if options.reset else ""
+        config = RunConfig(settings, reset_by=reset_by, replaces=stored.run_id if stored else "")
     check()
 
     lock = folder.try_lock()
@@ -65,6 +67,11 @@ def open_run(
         return open_run(given, options, check, wait_for_lock, command_digest)
 
     checkpoint = Checkpoints(folder.checkpoints).newest(set_aside=True) if resumed else None
+    if resumed and not checkpoint and folder.count("load"):
+        raise UsageError(
+            f"{folder.checkpoints} is empty, though the run has trained. "
+            "Put its checkpoints back, or start over with --reset."
+        )
     try:
         for path in folder.own_files():
             if not resumed or files.PARTIAL in path.name or path == folder.stop_request:
@@ -86,6 +93,9 @@ def open_run(
     if checkpoint:
         progress = checkpoint.progress
         limit_met = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
+        position = progress.timeline.progress(progress.steps)
+        if not limit_met and not scheduled(1, settings.learning_rate_schedule, position):
+            log.warning("The learning rate's schedule stands at 0. Give another, to learn on.")
     if limit_met:
         log.info("The run has reached its --%s. Raise that to train on.", limit_met)
         status.write_status(folder, status.FINISHED, reason=limit_met)

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, NoReturn
 from a3c_ps.cluster.states import ReplacedError, StoreError
 from a3c_ps.cluster.topology import Task, why_unreachable
 from a3c_ps.errors import Exit, UsageError, describe_crash
+from a3c_ps.runs import status
 from a3c_ps.runs.folder import RunFolder
 from a3c_ps.runtime.context import GIVE_UP, Context, LeaveError
 from a3c_ps.runtime.nursery import die_with_parent
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from a3c_ps.cluster.control import Control
 
 log = logging.getLogger("a3c_ps")
+
+_FAREWELL_SECONDS = 60.0
 
 
 def main(encoded_orders: str, descriptors: Sequence[int]) -> NoReturn:
@@ -92,7 +95,9 @@ def _live(orders: Orders, context: Context) -> None:
 
         devices.use_gpus([])
         devices.use_threads(1)
-        Chief(_connect(task, context), context, RunFolder(orders.logdir)).run()
+        folder = RunFolder(orders.logdir)
+        finished = status.read_status(folder)["state"] == status.FINISHED
+        Chief(_connect(task, context, finished), context, folder).run()
     else:
         from a3c_ps.runtime.ps import run_ps
 
@@ -100,11 +105,16 @@ def _live(orders: Orders, context: Context) -> None:
         run_ps(task, context)
 
 
-def _connect(task: Task, context: Context) -> "Control":
+def _connect(task: Task, context: Context, finished: bool = False) -> "Control":
+    """The chief of a `finished` run only looks for ps tasks to tell, and they may have left."""
     from a3c_ps.cluster.control import Control
     from a3c_ps.cluster.remote import RemoteHome
 
+    farewell_at = time.monotonic() + min(_FAREWELL_SECONDS, context.options.wait_timeout / 2)
+
     def first_missing() -> str | None:
+        if finished and time.monotonic() > farewell_at:
+            raise LeaveError(Exit.FINISHED)
         for index, address in enumerate(task.ps_hosts):
             if why := why_unreachable(address):
                 return f"ps {index} ({address}: {why})"

@@ -15,9 +15,9 @@ from a3c_ps.cluster.layout import Tensors
 from a3c_ps.cluster.states import Phase, ReplacedError, StoreError, one_generation
 from a3c_ps.cluster.store import Store
 from a3c_ps.envs.base import Episode
-from a3c_ps.errors import Exit, describe
+from a3c_ps.errors import Exit, RunError, UsageError, describe
 from a3c_ps.runtime import machine
-from a3c_ps.runtime.context import GIVE_UP, Context, LeaveError, Stream, restart
+from a3c_ps.runtime.context import GIVE_UP, HEALTHY_SECONDS, Context, LeaveError, Stream, restart
 from a3c_ps.runtime.plan import Plan
 
 _REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next push.
@@ -26,10 +26,10 @@ _REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next p
 def run_worker(
     control: Control, context: Context, index: int, device: str, last_chance: bool = False
 ) -> None:
-    """Ends by raising: `LeaveError` tells how. `last_chance`: a crash will not be restarted."""
+    """Ends by raising: `LeaveError` tells how. `last_chance`: an early crash is the last."""
     claims = control.claim()
     context.wait(lambda: _why_not_ready(control))
-    plan = Plan.from_dict(control.read("plan"))
+    plan, started_at = _read_plan(control), time.monotonic()
     try:
         with tf.device(device):
             agent = create_agent(plan.settings)
@@ -37,12 +37,25 @@ def run_worker(
             agent.work(job)
     except (LeaveError, StoreError, ReplacedError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         report = {"worker": index, **machine.identity(), "error": describe(error)}
+        final = last_chance and time.monotonic() - started_at <= HEALTHY_SECONDS
         with contextlib.suppress(StoreError):
-            control.report(report | {"final": last_chance})
+            control.report(report | {"final": final})
+        if isinstance(error, UsageError):  # The chief has checked the settings, so try again.
+            raise RunError(str(error)) from error
         raise
     raise job.outcome or LeaveError(Exit.FINISHED)
+
+
+def _read_plan(control: Control) -> Plan:
+    plan = Plan.from_dict(control.read("plan"))
+    if control.home.shards != plan.shards:
+        raise UsageError(
+            f"This worker names {control.home.shards} ps, and the chief {plan.shards}. "
+            "Give every task the same --ps_hosts."
+        )
+    return plan
 
 
 def _why_not_ready(control: Control) -> str | None:
