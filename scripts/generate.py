@@ -39,6 +39,7 @@ def flag_table(fields: list[Field]) -> list[str]:
             group = field.group
             lines += ["", f"## {group}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
         meaning = explanation(field).replace("<", "&lt;") + " **Fixed.**" * field.rule.fixed
+        meaning += " **Live.**" * field.rule.live
         lines.append(f"| `--{field.name}` | {shown(field.default)} | {meaning} |")
     return lines
 

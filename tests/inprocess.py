@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from a3c_ps.agents.actor import Actor
 from a3c_ps.agents.base import create_agent
 from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.home import LocalHome
@@ -38,9 +39,8 @@ class Solo:
     def score(self, games=200):
         return np.mean([episode.score for episode in self.episodes[-games:]])
 
-    @property
-    def progress(self):
-        return self.steps / self.limit
+    def scheduled(self):
+        return self.settings.scheduled(self.steps / self.limit)
 
     def keep_going(self):
         return self.steps < self.limit
@@ -50,6 +50,16 @@ class Solo:
 
     def pull(self, group):
         return self.store.groups[group].pull()
+
+    def pull_average(self, group):
+        return self.store.groups[group].pull_average()
+
+    def add(self, table, increments):
+        return self.store.tables[table].add(increments)
+
+    def actor(self):
+        envs, policy = self.agent.start_worker(self)
+        return Actor(self.settings, envs, policy, self), policy
 
     def push(self, group, gradients, learning_rate):
         self.gradients = [*self.gradients[-3:], gradients]

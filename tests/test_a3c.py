@@ -6,17 +6,12 @@ import tensorflow as tf
 from inprocess import Solo, settings_for
 
 from a3c_ps.agents.a3c import Learner
-from a3c_ps.agents.actor import Actor
 from a3c_ps.config.architectures import ARCHITECTURES
 from a3c_ps.config.registry import AGENTS
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.inputs import input_statistics
 from a3c_ps.networks.policy import Policy
-
-
-def actor_of(job):
-    envs, policy = job.agent.start_worker(job, job.settings.envs_per_worker)
-    return Actor(job.settings, envs, policy, job), policy
+from a3c_ps.rl.action_spaces import Choices
 
 
 @pytest.mark.parametrize(
@@ -48,7 +43,7 @@ def test_input_statistics_scale_by_what_moves():
     frames = np.zeros((4, 2, 2), np.uint8)
     frames[:, 0, 0] = 200  # A bright wall, which must not shrink the ball.
     frames[:, 1, 1] = (0, 8, 0, 8)
-    statistics = input_statistics(frames, EnvSpec((1, 2, 2), 2))
+    statistics = input_statistics(frames, EnvSpec((1, 2, 2), Choices((2,))))
     np.testing.assert_array_equal(statistics["input/mean"], [[200, 0], [0, 4]])
     np.testing.assert_allclose(statistics["input/scale"], 1 / 4)
 
@@ -61,9 +56,10 @@ def test_pixels_are_learnt_from():
     ("agent", "preset"), [(name, preset) for name in AGENTS for preset in AGENTS[name].presets]
 )
 def test_every_preset_learns_and_runs_on_atari(agent, preset):
-    job = Solo("toys:Match-v0", 3000, agent=agent, preset=preset, discount=0.5, learning_rate=0.005)
+    job = Solo("toys:Match-v0", 6000, agent=agent, preset=preset, discount=0.5, learning_rate=0.005)
     assert job.train().score(30) > 8
-    atari = Solo(AGENTS[agent].preset_env(preset), 200, agent=agent, preset=preset).train()
+    short = {"envs_per_worker": 2, "max_episode_steps": 20}
+    atari = Solo(AGENTS[agent].preset_env(preset), 100, agent=agent, preset=preset, **short).train()
     name = "weights/policy/logits/kernel"
     assert (atari.store.read()[name] != atari.first[name]).any()
 
@@ -77,7 +73,7 @@ def test_only_the_lstm_remembers():
 @pytest.mark.parametrize("shared_torso", [True, False])
 def test_the_learner_sees_what_the_recurrent_actor_saw(shared_torso):
     job = Solo("toys:Memory-v0", lstm=True, envs_per_worker=3, shared_torso=shared_torso)
-    actor, policy = actor_of(job)
+    actor, policy = job.actor()
     actor.unroll(3)
     rollout = actor.unroll(7)  # Starts within a game, and crosses two ends.
     assert rollout.first_state.any()
@@ -97,7 +93,7 @@ def test_the_value_looks_through_time_limits():
 
 def test_a_time_limit_bootstraps_from_the_final_state():
     job = Solo("toys:ThreeLives-v0", envs_per_worker=1, max_episode_steps=3)
-    actor, policy = actor_of(job)
+    actor, policy = job.actor()
     rollout = actor.unroll(4)
     final = policy(np.full((1, 1, 1), 3, np.float32), policy.initial_state(1)).values[0]
     assert rollout.next_values[2, 0] == final != rollout.values[3, 0]
@@ -108,7 +104,7 @@ def test_a_time_limit_bootstraps_from_the_final_state():
 def test_three_lives_are_three_returns_and_one_game(life_loss, terminals):
     flags = {"envs_per_worker": 1, "clip_rewards": True, "reward_scale": 1.0}
     job = Solo("toys:ThreeLives-v0", life_loss=life_loss, **flags)
-    rollout = actor_of(job)[0].unroll(6)
+    rollout = job.actor()[0].unroll(6)
     assert np.flatnonzero(rollout.terminal).tolist() == terminals
     assert rollout.observations.ravel().tolist() == [0, 1, 2, 3, 4, 5]
     assert rollout.rewards.ravel().tolist() == [1] * 6
@@ -116,13 +112,13 @@ def test_three_lives_are_three_returns_and_one_game(life_loss, terminals):
 
 
 def test_reference_rollouts_stop_at_an_end():
-    actor, _ = actor_of(Solo("toys:ThreeLives-v0", envs_per_worker=1))
+    actor, _ = Solo("toys:ThreeLives-v0", envs_per_worker=1).actor()
     assert len(actor.unroll(5, stop_at_end=True).actions) == 2
 
 
 def test_accumulated_and_separate_gradients_add_up():
     job = Solo("toys:Match-v0", shared_torso=True)
-    actor, policy = actor_of(job)
+    actor, policy = job.actor()
     rollouts = [actor.unroll(4), actor.unroll(4)]
 
     def gradient(rollouts, **given):
@@ -154,7 +150,7 @@ def test_the_loop_accumulates_clips_and_follows_its_schedules():
 def test_first_weights_depend_on_the_seed_alone():
     def kernel(seed):
         policy = Policy(
-            settings_for("CartPole-v1"), EnvSpec((1, 4), 2), np.random.default_rng(seed)
+            settings_for("CartPole-v1"), EnvSpec((1, 4), Choices((2,))), np.random.default_rng(seed)
         )
         return policy.weights.read()["dense_0/kernel"]
 

@@ -6,6 +6,7 @@ from ale_py import roms
 from gymnasium import spaces
 from inprocess import settings_for
 
+from a3c_ps.envs.actions import adapt_actions
 from a3c_ps.envs.atari_native import NativeAtari
 from a3c_ps.envs.base import Scoreboard
 from a3c_ps.envs.factory import make_batch, make_gym_batch
@@ -36,13 +37,13 @@ def test_every_form_of_atari_name(typed, name, skip, sticky, native):
     assert (settings.env, settings.frame_skip, settings.sticky_actions) == (name, skip, sticky)
     envs, observations = started(settings)
     assert isinstance(envs, NativeAtari) == native
-    assert observations.shape == envs.step(np.array([1])).observations.shape == (1, 4, 42, 42)
+    assert observations.shape == envs.step(np.array([[1]])).observations.shape == (1, 4, 42, 42)
 
 
 @pytest.mark.parametrize("flags", [{}, {"crop": "34:194"}])
 def test_a_rom_file_of_any_name(tmp_path, flags):
     path = shutil.copy(roms.get_rom_path("breakout"), tmp_path / "my game.bin")
-    assert make_batch(settings_for(str(path), **flags), 1).spec.actions == 4
+    assert make_batch(settings_for(str(path), **flags), 1).spec.actions.sizes == (4,)
 
 
 def test_a_file_that_is_no_rom(tmp_path):
@@ -63,7 +64,7 @@ def test_both_paths_give_the_same_steps(flags):
     (native, first), (single, other) = started(settings), started(settings, make=make_gym_batch)
     np.testing.assert_array_equal(first, other)
     truncations = 0
-    for actions in np.random.default_rng(0).integers(4, size=(75, 1)):
+    for actions in np.random.default_rng(0).integers(4, size=(75, 1, 1)):
         step = native.step(actions)
         truncations += len(step.final_observations)
         *fields, final = single.step(actions)
@@ -80,7 +81,7 @@ def test_breakout_is_one_game_of_five_lives(make):
     board, random = Scoreboard(1), np.random.default_rng(0)
     lost, total, games = 0, 0, {}
     while not games:
-        step = envs.step(random.integers(4, size=1))
+        step = envs.step(random.integers(4, size=(1, 1)))
         lost, total, games = lost + step.life_lost[0], total + step.rewards[0], board.add(step)
     assert lost == 4  # The fifth ends the game.
     assert step.terminated[0]
@@ -89,13 +90,13 @@ def test_breakout_is_one_game_of_five_lives(make):
 
 def test_atari_rewards_arrive_unclipped():
     envs, _ = started(settings_for("space_invaders"))
-    assert max(envs.step(np.array([1])).rewards[0] for _ in range(200)) >= 5
+    assert max(envs.step(np.array([[1]])).rewards[0] for _ in range(200)) >= 5
 
 
 def test_games_differ_within_a_batch_and_between_streams():
     def screens(seed):
         envs, _ = started(settings_for("ALE/Pong-v5"), 2, seed=seed)
-        steps = [envs.step(np.full(2, 2 + t % 2)).observations for t in range(40)]
+        steps = [envs.step(np.full((2, 1), 2 + t % 2)).observations for t in range(40)]
         return [np.stack(steps)[:, game].tobytes() for game in range(2)]
 
     assert screens(0) == screens(0)
@@ -105,17 +106,17 @@ def test_games_differ_within_a_batch_and_between_streams():
 def test_an_action_out_of_range_is_an_error_and_no_hang():
     envs, _ = started(settings_for("pong"))
     with pytest.raises(ValueError, match=r"0\.\.5"):
-        envs.step(np.array([6]))
+        envs.step(np.array([[6]]))
 
 
 def test_crop_subset_and_repeated_first_frame():
     flags = {"crop": "0:48,0:20", "actions": "2,0", "stack_padding": "repeat"}
     envs, observations = started(settings_for("toys:Lamp-v0", **flags))
-    assert envs.spec.actions == 2
+    assert envs.spec.actions.sizes == (2,)
     assert len(np.unique(observations)) == 1  # One band, four times.
     for _ in range(9):
         number = envs.envs[0].unwrapped.number
-        assert envs.step(np.array([0])).rewards[0] == (number == 2)
+        assert envs.step(np.array([[0]])).rewards[0] == (number == 2)
 
 
 @pytest.mark.parametrize("shape", [(48, 60), (48, 60, 1), (48, 60, 3), (48, 60, 4), (3, 48, 60)])
@@ -131,13 +132,13 @@ def test_discrete_observations_become_one_hot(env, features):
 
 def test_frame_skip_sums_rewards_and_stops_at_the_end():
     envs, _ = started(settings_for("toys:ThreeLives-v0", frame_skip="4"))
-    assert [envs.step(np.array([0])).rewards[0] for _ in range(3)] == [20, 10, 20]
+    assert [envs.step(np.array([[0]])).rewards[0] for _ in range(3)] == [20, 10, 20]
 
 
 @pytest.mark.parametrize(("limit", "cuts"), [(None, 4), (6, 2), (0, 0)])
 def test_time_limits(limit, cuts):
     envs, _ = started(settings_for("toys:Forever-v0", max_episode_steps=limit))
-    assert sum(envs.step(np.array([0])).truncated[0] for _ in range(12)) == cuts
+    assert sum(envs.step(np.array([[0]])).truncated[0] for _ in range(12)) == cuts
 
 
 @pytest.mark.parametrize("fault", ["observation", "reward"])
@@ -146,4 +147,12 @@ def test_nan_is_caught_at_its_source(tmp_path, monkeypatch, fault):
     monkeypatch.setenv("TOY_FAULT", str(tmp_path / "fault"))
     envs, _ = started(settings_for("toys:Paced-v0"))
     with pytest.raises(RunError, match=f"toys:Paced-v0 gave an? {fault}"):
-        envs.step(np.array([0]))
+        envs.step(np.array([[0]]))
+
+
+def test_box_actions_are_scaled_to_the_bounds_and_clipped():
+    box = spaces.Box(np.float32([0, -np.inf]), np.float32([10, np.inf]))
+    space, translate = adapt_actions(box, settings_for("Pendulum-v1"))
+    assert (space.width, space.outputs) == (2, 4)
+    assert translate(np.array([0.5, 7])).tolist() == [7.5, 7]
+    assert translate(np.array([-3, -7])).tolist() == [0, -7]

@@ -1,13 +1,18 @@
+from statistics import NormalDist
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from a3c_ps.rl.gradients import clip_by_norm
-from a3c_ps.rl.losses import actor_critic_loss
-from a3c_ps.rl.returns import generalized_advantages, standardize
-from a3c_ps.rl.sampling import sample_categorical
+from a3c_ps.rl import losses
+from a3c_ps.rl.action_spaces import Choices, Continuous
+from a3c_ps.rl.density import PixelCounts, count_bonus
+from a3c_ps.rl.distributions import distribution
+from a3c_ps.rl.gradients import clip_by_average_norm, clip_by_norm
+from a3c_ps.rl.returns import generalized_advantages, standardize, vtrace
+from a3c_ps.rl.window import RewardWindow
 
 
 def column(*values):
@@ -65,7 +70,7 @@ def test_shapes_that_would_broadcast_are_refused():
     with pytest.raises(ValueError, match="shapes"):
         generalized_advantages(row, row[:, :1], row, row, row, 1)
     with pytest.raises(ValueError, match="incompatible"):
-        actor_critic_loss(tf.zeros((2, 3)), tf.zeros((2, 1)), *[tf.zeros(2)] * 3)
+        losses.value_loss(tf.zeros(2), tf.zeros((2, 1)))
 
 
 @pytest.mark.parametrize("epsilon", [0, 1e-8])
@@ -74,12 +79,14 @@ def test_worked_loss_and_where_its_gradients_go(epsilon):
     logits, values, advantages, targets = inputs
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(inputs)
-        loss = actor_critic_loss(logits, values, tf.constant([1]), advantages, targets, epsilon)
-    assert loss.entropy.numpy() == pytest.approx([1.039721], abs=1e-5)
-    total = loss.policy + 0.5 * loss.value - 0.01 * loss.entropy
+        policy = distribution(Choices((3,)), logits, epsilon)
+        policy_loss = losses.policy_gradient_loss(policy, tf.constant([[1]]), advantages)
+        value_loss = losses.value_loss(values, targets)
+    assert policy.entropy().numpy() == pytest.approx([1.039721], abs=1e-5)
+    total = policy_loss + 0.5 * value_loss - 0.01 * policy.entropy()
     assert total.numpy() == pytest.approx([4.762192], abs=1e-5)
 
-    of_policy, of_value = tape.gradient(loss.policy, inputs), tape.gradient(loss.value, inputs)
+    of_policy, of_value = tape.gradient(policy_loss, inputs), tape.gradient(value_loss, inputs)
     assert of_policy[0].numpy()[0] == pytest.approx([1, -1.5, 0.5], abs=1e-5)
     assert of_value[1].numpy() == pytest.approx([-4])
     assert [g is None for g in of_policy] == [False, True, True, True]
@@ -95,5 +102,94 @@ def test_clipping(limit, expected):
 
 def test_samples_follow_the_probabilities():
     logits = np.log(np.tile([0.7, 0.2, 0.1], (20_000, 1)))
-    counts = np.bincount(sample_categorical(logits, np.random.default_rng(0)))
+    counts = np.bincount(Choices((3,)).sample(logits, np.random.default_rng(0))[:, 0])
     assert counts / 20_000 == pytest.approx([0.7, 0.2, 0.1], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("ratios", "advantages", "targets"),
+    [
+        ((2, 0.5, 0.8), (2.3027, 1.003, 1.84), (2.8027, 2.003, 3.34)),
+        ((1, 1, 1), (3.578, 2.42, 2.3), (4.078, 3.42, 3.8)),
+    ],
+)
+def test_worked_vtrace(ratios, advantages, targets):
+    steps = (column(1, 0, 2), column(0.9, 0.9, 0.9), column(0.5, 1, 1.5), column(1, 1.5, 2))
+    result = vtrace(*steps, column(False, False, False), column(*ratios))
+    assert result.advantages[:, 0] == pytest.approx(advantages, abs=1e-5)
+    assert result.targets[:, 0] == pytest.approx(targets, abs=1e-5)
+
+
+def test_worked_trust_region_in_one_batch():
+    logits = tf.math.log([[0.5, 0.25, 0.25]] * 3)
+    average_logits = tf.math.log([[0.25, 0.5, 0.25]] * 3)
+    actions, advantages = tf.ones((3, 1), tf.int32), tf.constant([-1.0, 1, 1])
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([logits, average_logits, advantages])
+        policy, average = (distribution(Choices((3,)), x) for x in (logits, average_logits))
+        old = tf.math.log([0.25, 0.25, 0.2])
+        surrogate = losses.clipped_surrogate(policy.log_probability(actions), old, advantages, 0.1)
+        loss = losses.trust_region_loss(policy, average, actions, surrogate.slope, 1.0)
+    gradient, *leaks = tape.gradient(loss, [logits, average_logits, advantages])
+    expected = np.array([(-0.166667, 0.416667, -0.25), (0.5, -0.75, 0.25), (0, 0, 0)])
+    np.testing.assert_allclose(gradient, expected, atol=1e-5)
+    assert leaks == [None, None]
+    # Where the region does not bind, this is plain PPO.
+    np.testing.assert_allclose(
+        -tape.gradient(surrogate.objective, logits)[1:], expected[1:], 0, 1e-5
+    )
+
+
+def test_the_gaussian_against_its_formulas():
+    outputs, other = tf.constant([[0.5, -1, 0.2, -0.3]]), tf.constant([[0.1, 0.4, -0.5, 0.6]])
+    actions = tf.constant([[1.0, -2.0]])
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(outputs)
+        policy = distribution(Continuous(2), outputs)
+        log_probability = policy.log_probability(actions)
+        (mean, log), (other_mean, other_log) = tf.split(outputs, 2, 1), tf.split(other, 2, 1)
+        square = tf.exp(2 * other_log) + (other_mean - mean) ** 2
+        divergence = log - other_log + square / (2 * tf.exp(2 * log))
+    parts = (NormalDist(0.5, np.exp(0.2)).pdf(1), NormalDist(-1, np.exp(-0.3)).pdf(-2))
+    assert log_probability.numpy() == pytest.approx([np.log(parts).sum()], abs=1e-5)
+    assert policy.entropy().numpy() == pytest.approx([2 * 1.418939 - 0.1], abs=1e-5)
+    np.testing.assert_allclose(policy.score(actions), tape.gradient(log_probability, outputs), 1e-5)
+    away = policy.divergence_gradient(distribution(Continuous(2), other))
+    np.testing.assert_allclose(away, tape.gradient(divergence, outputs), 1e-4)
+
+
+def test_worked_value_clip_and_average_norm_clip():
+    loss = losses.clipped_value_loss(*map(tf.constant, ([1.5], [1.0], [2.0])), 0.1)
+    assert loss.numpy() / 2 == pytest.approx([0.405])
+    gradient = np.array([3, 4, 0, 0, 0.05], np.float32)
+    clip_by_average_norm(gradient, [4, 1], 0.1)
+    assert gradient == pytest.approx([0.24, 0.32, 0, 0, 0.05])
+
+
+def test_worked_pseudo_counts():
+    model = PixelCounts(np.zeros((2, 2), np.int64))
+    frames = np.array([(0, 0), (0, 0), (0, 1), (0, 0), (1, 1), (0, 1)])
+    counts = np.concatenate([model.observe(frame[None]) for frame in frames])
+    assert counts == pytest.approx([0, 1, 0, 2, 0, 1.931034], abs=1e-5)
+    bonuses = count_bonus(counts, 0.05, 0.01)[[0, 3, 5]]
+    assert bonuses == pytest.approx([0.5, 0.035267, 0.035888], abs=1e-5)
+    assert model.unshared.tolist() == [[5, 1], [3, 3]]
+
+
+def test_pseudo_counts_survive_many_pixels_and_frames():
+    table = np.zeros((1764, 2), np.int64)
+    table[:, 0], table[0] = 10**8, (10**8 - 1000, 1000)
+    rare = np.zeros((1, 1764), int)
+    rare[0, 0] = 1
+    assert PixelCounts(table).observe(rare) == pytest.approx([1000], rel=1e-4)
+
+
+def test_worked_window():
+    window = RewardWindow(4, trace=0.9 * 0.8, floor=0.01, decay=0.99)
+    for error, rewarded in zip((1.4, 0.35, 2.3), (False, False, True), strict=True):
+        window.add(error, rewarded)
+    assert window.priorities == pytest.approx([0.9901, 1.0, 1.01, 0.01])
+    assert window.weights(np.arange(3)) == pytest.approx([0.0101, 0.01, 0.009901], abs=1e-5)
+    assert window.advantages[:3] == pytest.approx([2.84432, 2.006, 2.3])
+    window.retire_oldest()
+    assert set(window.draw(2000, np.random.default_rng(0))) == {1, 2}

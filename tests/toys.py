@@ -125,11 +125,37 @@ class Lamp(Match):
         return image
 
 
+class Aim(Match):
+    """`Match` with a real number: a step pays 1 less its distance from the number shown."""
+
+    action_space = spaces.Box(-1, 3, (1,))
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = 1 - abs(float(action[0]) - self.number)
+        observation, _, *rest = super().step(0)
+        return observation, reward, *rest
+
+
+class Pair(Match):
+    """`Match` in two parts: name the number, and say whether it is odd."""
+
+    action_space = spaces.MultiDiscrete([3, 2], start=[0, 5])
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return super().step(action[0] if action[1] - 5 == self.number % 2 else -1)
+
+
+class Switches(Match):
+    action_space = spaces.MultiBinary(2)
+
+
 class Endless(Match):
     observation_space = spaces.Sequence(spaces.Discrete(3))
 
 
-for toy in (Match, Paced, Memory, ThreeLives, Lamp, Endless):
+for toy in (Match, Paced, Memory, ThreeLives, Lamp, Aim, Pair, Switches, Endless):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Forever-v0", Forever, max_episode_steps=3)
 

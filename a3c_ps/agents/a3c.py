@@ -1,86 +1,65 @@
 """Asynchronous advantage actor-critic (Mnih et al. 2016)."""
 
+import dataclasses
+
 import numpy as np
 import tensorflow as tf
 
 from a3c_ps.agents.actor import Actor, Rollout
 from a3c_ps.agents.base import Job
 from a3c_ps.agents.policy_agent import POLICY, PolicyAgent
+from a3c_ps.cluster.layout import Group
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.a3c import A3CSettings
-from a3c_ps.config.schedules import scheduled
-from a3c_ps.networks.policy import Policy
+from a3c_ps.networks.policy import Policy, merge_time
+from a3c_ps.rl import losses
+from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_by_norm
-from a3c_ps.rl.losses import actor_critic_loss
-from a3c_ps.rl.returns import generalized_advantages, standardize
+from a3c_ps.rl.returns import Estimates, generalized_advantages, standardize, vtrace
 
 _TERMS = ("policy_loss", "value_loss", "entropy")
 
 
 class A3C(PolicyAgent[A3CSettings]):
-    @property
-    def gradients_per_push(self) -> int:
-        return 2 if self.settings.separate_optimizers else 1
+    def group(self) -> Group:
+        return dataclasses.replace(super().group(), gradients=1 + self.settings.separate_optimizers)
 
     def work(self, job: Job) -> None:
         settings = self.settings
-        envs, policy = self.start_worker(job, settings.envs_per_worker)
+        envs, policy = self.start_worker(job)
         actor, learner = Actor(settings, envs, policy, job), Learner(settings, policy)
         while job.keep_going():
-            rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, job.progress)
-            entropy_cost = scheduled(settings.entropy_cost, settings.entropy_schedule, job.progress)
+            now = job.scheduled()
             for _ in range(settings.rollouts_per_update):
                 rollout = actor.unroll(settings.t_max, settings.cut_rollouts)
-                job.record_terms(learner.accumulate(rollout, entropy_cost))
+                if settings.vtrace:  # The gradient is then fresh, and only the actions are stale.
+                    policy.weights.load(job.pull(POLICY))
+                job.record_terms(learner.accumulate(rollout, now["entropy_cost"]))
             gradients = learner.take()
             norm = np.hypot.reduce([clip_by_norm(row, settings.clip_norm) for row in gradients])
-            job.record_terms(
-                {"gradient_norm": norm, "learning_rate": rate, "entropy_cost": entropy_cost}
-            )
-            policy.weights.load(job.push(POLICY, gradients, rate))
+            job.record_terms(now | {"gradient_norm": norm})
+            policy.weights.load(job.push(POLICY, gradients, now["learning_rate"]))
         envs.close()
 
 
 class Learner:
-    """Accumulates the gradients of rollouts on the local copy that played them."""
+    """Accumulates the gradients of rollouts on the local copy."""
 
     def __init__(self, settings: A3CSettings, policy: Policy) -> None:
         self._settings, self._policy = settings, policy
+        self._space = space = policy.model.spec.actions
         self._total: np.ndarray | None = None
-        spec = policy.model.spec
-        self._gradients = Compiled(
-            self._gradients_op,
-            tf.TensorSpec((None, None, *spec.shape), spec.dtype),
-            tf.TensorSpec((None, policy.model.state_size)),
-            tf.TensorSpec((None, None), tf.bool),
-            tf.TensorSpec((None,), tf.int32),
-            tf.TensorSpec((None,)),
-            tf.TensorSpec((None,)),
-            tf.TensorSpec(()),
-        )
+        seen = (*policy.sequence_signature, tf.TensorSpec((None, None, space.width), space.dtype))
+        rows = tf.TensorSpec((None, None))
+        self._gradients = Compiled(self._gradients_op, *seen, rows, rows, tf.TensorSpec(()))
+        self._review = Compiled(self._review_op, *seen, tf.TensorSpec((None, None, space.outputs)))
 
     def accumulate(self, rollout: Rollout, entropy_cost: float) -> dict[str, float]:
         """Returns the loss's terms, as means per step."""
-        settings = self._settings
-        advantages, targets = generalized_advantages(
-            rollout.rewards,
-            np.float32(settings.discount) * ~rollout.terminal,
-            rollout.values,
-            rollout.next_values,
-            rollout.ended,
-            settings.gae_lambda,
-        )
-        if settings.standardize_advantages:
+        advantages, targets = self._estimate(rollout)
+        if self._settings.standardize_advantages:
             advantages = standardize(advantages)
-        gradients, terms = self._gradients(
-            rollout.observations,
-            rollout.first_state,
-            rollout.ended,
-            rollout.actions.ravel(),
-            advantages.ravel(),
-            targets.ravel(),
-            entropy_cost,
-        )
+        gradients, terms = self._gradients(*_seen(rollout), advantages, targets, entropy_cost)
         self._total = gradients.numpy() if self._total is None else self._total + gradients.numpy()
         return dict(zip(_TERMS, terms.numpy().tolist(), strict=True))
 
@@ -89,6 +68,36 @@ class Learner:
         total, self._total = self._total, None
         assert total is not None
         return total
+
+    def _estimate(self, rollout: Rollout) -> Estimates:
+        settings, steps = self._settings, (rollout.rewards, rollout.discounts)
+        if not settings.vtrace:
+            return generalized_advantages(
+                *steps, rollout.values, rollout.next_values, rollout.ended, settings.gae_lambda
+            )
+        review = self._review(*_seen(rollout), rollout.outputs)
+        ratios, values = review.numpy().reshape(2, *rollout.values.shape)
+        # The states that follow the rollout, or a time limit, keep the actor's values.
+        next_values = rollout.next_values.copy()
+        next_values[:-1] = np.where(rollout.ended[:-1], next_values[:-1], values[1:])
+        limits = (settings.gae_lambda, settings.vtrace_rho, settings.vtrace_c)
+        return vtrace(*steps, values, next_values, rollout.ended, ratios, *limits)
+
+    def _review_op(
+        self,
+        observations: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor,
+        actions: tf.Tensor,
+        old_outputs: tf.Tensor,
+    ) -> tf.Tensor:
+        """Each action's probability now over its probability when it was taken; and the values."""
+        outputs, values = self._policy.model.unroll(observations, state, ended)
+        now, then = (
+            distribution(self._space, each).log_probability(merge_time(actions))
+            for each in (outputs, merge_time(old_outputs))
+        )
+        return tf.stack([tf.exp(now - then), values])
 
     def _gradients_op(
         self,
@@ -101,11 +110,11 @@ class Learner:
         entropy_cost: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         settings, weights = self._settings, self._policy.weights
-        logits, values = self._policy.model.unroll(observations, state, ended)
-        loss = actor_critic_loss(
-            logits, values, actions, advantages, targets, settings.probability_epsilon
-        )
-        parts = [loss.policy - entropy_cost * loss.entropy, settings.value_cost * loss.value]
+        outputs, values = self._policy.model.unroll(observations, state, ended)
+        policy = distribution(self._space, outputs, settings.probability_epsilon)
+        policy_loss = losses.policy_gradient_loss(policy, *map(merge_time, (actions, advantages)))
+        value_loss, entropy = losses.value_loss(values, merge_time(targets)), policy.entropy()
+        parts = [policy_loss - entropy_cost * entropy, settings.value_cost * value_loss]
         if not settings.separate_optimizers:
             parts = [tf.add_n(parts)]
         if settings.loss_reduction == "sum":
@@ -113,4 +122,9 @@ class Learner:
         else:
             totals = [tf.reduce_mean(part) / settings.rollouts_per_update for part in parts]
         gradients = [weights.flatten(tf.gradients(total, weights.trainable)) for total in totals]
-        return tf.stack(gradients), tf.stack([tf.reduce_mean(term) for term in loss])
+        terms = [tf.reduce_mean(term) for term in (policy_loss, value_loss, entropy)]
+        return tf.stack(gradients), tf.stack(terms)
+
+
+def _seen(rollout: Rollout) -> tuple[np.ndarray, ...]:
+    return rollout.observations, rollout.first_state, rollout.ended, rollout.actions

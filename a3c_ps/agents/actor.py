@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from a3c_ps.agents.base import Job
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.agents.exploration import CountBonus
+from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, Scoreboard
 from a3c_ps.networks.policy import Policy
-from a3c_ps.rl.sampling import sample_categorical
 
 
 class Rollout(NamedTuple):
@@ -16,8 +16,11 @@ class Rollout(NamedTuple):
 
     first_state: np.ndarray
     observations: np.ndarray
+    outputs: np.ndarray  # Of the policy that acted.
     actions: np.ndarray
-    rewards: np.ndarray  # As learnt from: clipped and scaled.
+    rewards: np.ndarray  # As learnt from: clipped, with the bonus, and scaled.
+    rewarded: np.ndarray  # The game itself paid or charged something.
+    discounts: np.ndarray  # 0 where `terminal`.
     values: np.ndarray
     next_values: np.ndarray  # At a time limit, of the game's final state.
     terminal: np.ndarray  # The return ends here: at a game's true end, or at a lost life.
@@ -25,9 +28,12 @@ class Rollout(NamedTuple):
 
 
 class Actor:
-    def __init__(self, settings: EnvSettings, envs: EnvBatch, policy: Policy, job: Job) -> None:
+    def __init__(
+        self, settings: ActorCriticSettings, envs: EnvBatch, policy: Policy, job: Job
+    ) -> None:
         self._settings, self._envs, self._policy, self._job = settings, envs, policy, job
         self._scoreboard = Scoreboard(envs.count)
+        self._bonus = CountBonus(settings, job) if settings.pseudo_counts else None
         self._observations = envs.reset(job.random)
         self._state = policy.initial_state(envs.count)
 
@@ -35,13 +41,20 @@ class Actor:
         settings, first_state = self._settings, self._state
         rows, final_values = [], []
         for t in range(length):
-            logits, values, state = self._policy(self._observations, self._state)
-            actions = sample_categorical(logits, self._job.random)
+            outputs, values, state = self._policy(self._observations, self._state)
+            actions = self._envs.spec.actions.sample(outputs, self._job.random)
             step = self._envs.step(actions)
             self._job.record_steps(len(actions), self._scoreboard.add(step).values())
-            terminal = step.terminated | (step.life_lost & settings.life_loss)
-            ended = step.ended
-            rows.append((self._observations, actions, step.rewards, values, terminal, ended))
+            terminal, ended = step.terminated | (step.life_lost & settings.life_loss), step.ended
+            rewards = np.clip(step.rewards, -1, 1) if settings.clip_rewards else step.rewards
+            if self._bonus:  # Where a game ended, the frame is the next game's.
+                bonuses = self._bonus(step.observations[:, -1]) * ~ended
+                self._job.record_terms({"count_bonus": bonuses.mean()})
+                rewards = rewards + bonuses
+            rewarded = step.rewards != 0
+            rows.append(
+                (self._observations, outputs, actions, rewards, rewarded, values, terminal, ended)
+            )
             if step.truncated.any():
                 final = self._policy(step.final_observations, state[step.truncated])
                 final_values.append((t, step.truncated, final.values))
@@ -49,16 +62,22 @@ class Actor:
             self._state = np.where(ended[:, None], np.float32(0), state)
             if stop_at_end and (terminal | ended).any():
                 break
-        observations, actions, rewards, values, terminal, ended = map(
-            np.stack, zip(*rows, strict=True)
-        )
+        columns = map(np.stack, zip(*rows, strict=True))
+        observations, outputs, actions, rewards, rewarded, values, terminal, ended = columns
         last = self._policy(self._observations, self._state).values
         next_values = np.concatenate([values[1:], last[None]])
         for t, truncated, value in final_values:
             next_values[t, truncated] = value
-        if settings.clip_rewards:
-            rewards = np.clip(rewards, -1, 1)
-        rewards = (rewards * settings.reward_scale).astype(np.float32)
         return Rollout(
-            first_state, observations, actions, rewards, values, next_values, terminal, ended
+            first_state=first_state,
+            observations=observations,
+            outputs=outputs,
+            actions=actions,
+            rewards=(rewards * settings.reward_scale).astype(np.float32),
+            rewarded=rewarded,
+            discounts=np.float32(settings.discount) * ~terminal,
+            values=values,
+            next_values=next_values,
+            terminal=terminal,
+            ended=ended,
         )

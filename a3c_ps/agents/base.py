@@ -21,16 +21,20 @@ class Job(Protocol):
     threads: int  # Its share of the cores.
     random: np.random.Generator  # No other worker, restart or evaluation draws this stream.
 
-    @property
-    def progress(self) -> float:
-        """From 0 to 1 over the run, for schedules."""
+    def scheduled(self) -> dict[str, float]:
+        """`Settings.scheduled` for this point of the run, with the user's live edits."""
 
     def keep_going(self) -> bool:
-        """False when the loop must end. Waits while the run is paused."""
+        """False when the loop must end. Reports unpushed steps, and waits out a pause."""
 
     def constants(self) -> Tensors: ...
 
     def pull(self, group: str) -> np.ndarray: ...
+
+    def pull_average(self, group: str) -> np.ndarray: ...
+
+    def add(self, table: str, increments: np.ndarray) -> np.ndarray:
+        """Returns the table, with every worker's increments so far."""
 
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
         """Applies the gradients, reports all that was recorded, and returns fresh weights."""

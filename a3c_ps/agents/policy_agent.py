@@ -1,41 +1,53 @@
 """What all agents with one shared actor-critic have in common."""
 
 import functools
+from typing import TypeVar
 
 import numpy as np
 
-from a3c_ps.agents.base import Agent, AgentSettings, Job
+from a3c_ps.agents.base import Agent, Job
+from a3c_ps.agents.exploration import COUNTS, counts_shape
 from a3c_ps.cluster.layout import CONSTANTS, Group, Layout, Tensors, prefixed, under, weights_of
+from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec
 from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.networks.inputs import input_statistics
 from a3c_ps.networks.policy import Policy
-from a3c_ps.rl.sampling import sample_categorical
+from a3c_ps.rl.action_spaces import Choices
 
 POLICY = "policy"
 _STATISTICS_GAMES = 4
 
 
+PolicySettings = TypeVar("PolicySettings", bound=ActorCriticSettings, covariant=True)
+
+
 class PolicyPlayer:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
-        self._state = policy.initial_state(0)
+    def __init__(self, settings: ActorCriticSettings, policy: Policy) -> None:
+        self._settings, self._policy = settings, policy
 
     def start(self, tensors: Tensors, count: int) -> None:
         self._policy.weights.write(under(weights_of(POLICY), tensors) | under(CONSTANTS, tensors))
         self._state = self._policy.initial_state(count)
+        self._last, self._streak = np.full((2, count), -1)
 
     def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        logits, _, self._state = self._policy(observations, self._state)
-        return sample_categorical(logits, random)
+        settings, space = self._settings, self._policy.model.spec.actions
+        outputs, _, self._state = self._policy(observations, self._state)
+        actions = space.mode(outputs) if settings.eval_greedy else space.sample(outputs, random)
+        if settings.eval_epsilon:
+            explore = random.random((len(actions), 1)) < settings.eval_epsilon
+            actions = np.where(explore, space.uniform(len(actions), random), actions)
+        if settings.eval_stuck_steps and isinstance(space, Choices) and space.sizes[0] > 1:
+            # A greedy player can idle for ever in a game that waits for FIRE.
+            self._streak = np.where(actions[:, 0] == self._last, self._streak + 1, 1)
+            self._last = actions[:, 0].copy()
+            actions[self._streak >= settings.eval_stuck_steps, 0] = 1
+        return actions
 
 
-class PolicyAgent(Agent[AgentSettings]):
+class PolicyAgent(Agent[PolicySettings]):
     """A subclass supplies `work`."""
-
-    @property
-    def gradients_per_push(self) -> int:
-        return 1
 
     @functools.cached_property
     def spec(self) -> EnvSpec:
@@ -46,10 +58,12 @@ class PolicyAgent(Agent[AgentSettings]):
         """This task's local copy."""
         return Policy(self.settings, self.spec)
 
+    def group(self) -> Group:
+        return Group(self.policy.weights.shapes(trainable=True), self.settings)
+
     def layout(self) -> Layout:
-        weights = self.policy.weights
-        group = Group(weights.shapes(trainable=True), self.settings, self.gradients_per_push)
-        return Layout({POLICY: group}, constants=weights.shapes(trainable=False))
+        tables = {COUNTS: counts_shape(self.settings)} if self.settings.pseudo_counts else {}
+        return Layout({POLICY: self.group()}, self.policy.weights.shapes(trainable=False), tables)
 
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         weights = Policy(self.settings, self.spec, random).weights
@@ -61,21 +75,19 @@ class PolicyAgent(Agent[AgentSettings]):
         return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
 
     def player(self) -> PolicyPlayer:
-        return PolicyPlayer(self.policy)
+        return PolicyPlayer(self.settings, self.policy)
 
     def summary(self) -> str:
         spec = self.spec
-        heading = (
-            f"{self.settings.network}: {spec.dtype}{list(spec.shape)} to {spec.actions} actions"
-        )
+        heading = f"{self.settings.network}: {spec.dtype}{list(spec.shape)} to {spec.actions}"
         return f"{heading}\n\n{self.policy.weights.table()}\n"
 
     def graph(self) -> bytes:
         return bytes(self.policy.forward.concrete.graph.as_graph_def().SerializeToString())
 
-    def start_worker(self, job: Job, games: int) -> tuple[EnvBatch, Policy]:
+    def start_worker(self, job: Job) -> tuple[EnvBatch, Policy]:
         """A worker's games, and its local copy of the policy, in step with the shared one."""
-        envs = make_batch(self.settings, games, job.threads)
+        envs = make_batch(self.settings, self.settings.envs_per_worker, job.threads)
         self.policy.weights.write(job.constants())
         self.policy.weights.load(job.pull(POLICY))
         return envs, self.policy
@@ -85,7 +97,7 @@ class PolicyAgent(Agent[AgentSettings]):
         envs.reset(random)
         frames = []
         for _ in range(-(-self.settings.input_norm_steps // envs.count)):
-            step = envs.step(random.integers(envs.spec.actions, size=envs.count))
+            step = envs.step(envs.spec.actions.uniform(envs.count, random))
             frames.append(step.observations[:, -1].copy())
         envs.close()
         return np.concatenate(frames)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from a3c_ps.cli.flagfile import expand_flagfiles
 from a3c_ps.config.fields import Checked, Field, fields_of
+from a3c_ps.config.flagfile import expand_flagfiles
 from a3c_ps.errors import UsageError, suggest
 
 Options = TypeVar("Options", bound=Checked)

@@ -12,7 +12,16 @@ from a3c_ps.cluster.home import Home
 from a3c_ps.cluster.states import Phase, PsState, ReplacedError
 
 # Scalars on every shard. A ps sets them to zero when it starts, and watches them itself.
-NUMBERS = ("phase", "generation", "leaving", "chief_beats", "clients", "steps", "updates")
+NUMBERS = (
+    "phase",
+    "generation",
+    "leaving",
+    "chief_beats",
+    "clients",
+    "steps",
+    "updates",
+    "edition",
+)
 TEXTS = ("identity", "plan", "notes")
 
 _REPORT_CAPACITY = 100_000  # Beyond this, with the chief away, new reports are dropped.
@@ -37,7 +46,7 @@ class Control:
         self._mark = self._on_each(self._mark_op, _NUMBER, _NUMBER)
         self._count_client = self._on_each(lambda i: self._variables[i]["clients"].assign_add(1))
         self._take_token = home.function(0, self._take_token_op)
-        self._report = home.function(0, self.report_op, _NUMBER, _NUMBER, _TEXT)
+        self._report = home.function(0, self._idle_report_op, _NUMBER, _TEXT)
         self._collect = home.function(0, self._collect_op, _TEXT)
 
     def has_started(self) -> bool:
@@ -72,9 +81,9 @@ class Control:
         with self.home.on(0):
             variable.assign(tensor)
 
-    def report(self, message: dict[str, Any] | None = None) -> "Reply":
+    def report(self, message: dict[str, Any] | None = None, steps: int = 0) -> "Reply":
         """A worker's report with no update."""
-        return Reply(self._report(0, 0, encode(message)))
+        return Reply(self._report(steps, encode(message)))
 
     def collect(self, notes: Any = None) -> tuple["Reply", list[dict[str, Any]]]:
         """For the chief: leaves notes for its successor, and takes all waiting reports."""
@@ -84,18 +93,24 @@ class Control:
     def is_ready_op(self, shard: int) -> tf.Tensor:
         return self._variables[shard]["phase"].read_value() == int(Phase.READY)
 
-    def report_op(self, steps: tf.Tensor, updates: tf.Tensor, message: tf.Tensor) -> tf.Tensor:
-        """On shard 0: counts the work, queues the message, and returns a `Reply` row."""
+    def report_op(
+        self, ready: tf.Tensor, steps: tf.Tensor, updates: int, message: tf.Tensor
+    ) -> tf.Tensor:
+        """On shard 0: counts the work if `ready`, queues the message, and returns a `Reply` row."""
         variables, queue = self._variables[0], self._queue()
-        variables["steps"].assign_add(steps)
-        variables["updates"].assign_add(updates)
+        variables["steps"].assign_add(steps * tf.cast(ready, tf.int64))
+        variables["updates"].assign_add(updates * tf.cast(ready, tf.int64))
         # The queue has no bound of its own, because a blocked call would hold a thread of the ps.
         wanted = (message != "") & (tf.raw_ops.QueueSizeV2(handle=queue) < _REPORT_CAPACITY)
         when(wanted, lambda: tf.raw_ops.QueueEnqueueV2(handle=queue, components=[message]))
         return self._reply_op()
 
+    def _idle_report_op(self, steps: tf.Tensor, message: tf.Tensor) -> tf.Tensor:
+        return self.report_op(self.is_ready_op(0), steps, 0, message)
+
     def _reply_op(self) -> tf.Tensor:
-        counters = [self._variables[0][name].read_value() for name in ("phase", "steps", "updates")]
+        shown = ("phase", "steps", "updates", "edition")
+        counters = [self._variables[0][name].read_value() for name in shown]
         names = tf.raw_ops.LookupTableSizeV2(table_handle=self._tokens())
         rejoins = self._variables[0]["clients"].read_value() - names
         return tf.stack([*counters, rejoins, tf.cast(self._holds_token_op(), tf.int64)])
@@ -167,8 +182,8 @@ class Reply:
     """What shard 0 answers to every report. Raises if the task has been replaced."""
 
     def __init__(self, row: Any) -> None:
-        # `rejoins` counts the clients that took an earlier client's name.
-        phase, self.steps, self.updates, self.rejoins, holds_token = (int(number) for number in row)
+        # `edition` counts changes of the plan; `rejoins`, clients that took an earlier one's name.
+        phase, self.steps, self.updates, self.edition, self.rejoins, holds_token = map(int, row)
         self.phase = Phase(phase)
         if not holds_token:
             raise ReplacedError("another process has started with this role and index")

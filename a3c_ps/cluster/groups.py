@@ -23,6 +23,7 @@ class SharedGroup:
             for gradient in range(group.gradients)
             for slot, first in SLOTS[optimizer].items()
         }
+        self._averages = [] if group.average_decay is None else [f"averages/{name}/"]
         count = control.home.shards
         edges = [group.size * shard // count for shard in range(count + 1)]
         self._shards = [
@@ -32,6 +33,9 @@ class SharedGroup:
 
     def pull(self) -> np.ndarray:
         return np.concatenate([shard.pull() for shard in self._shards])
+
+    def pull_average(self) -> np.ndarray:
+        return np.concatenate([shard.pull_average() for shard in self._shards])
 
     def push(
         self, gradients: np.ndarray, learning_rate: float, steps: int, message: str
@@ -54,7 +58,7 @@ class SharedGroup:
         """Whole, named tensors, which do not depend on the number of shards."""
         vectors, counts = zip(*(shard.read() for shard in self._shards), strict=True)
         tensors = {self._count_name: np.asarray(counts[0])}
-        prefixes = [weights_of(self._name), *self._slots]
+        prefixes = [weights_of(self._name), *self._slots, *self._averages]
         for prefix, flat in zip(prefixes, np.concatenate(vectors, axis=1), strict=True):
             tensors |= self._group.unflatten(flat, prefix)
         return tensors
@@ -69,6 +73,9 @@ class SharedGroup:
             size = self._group.size
             vectors[1:] = [np.full(size, first, np.float32) for first in self._slots.values()]
             count = 0
+        for prefix in self._averages:  # A new average starts as a copy of the weights.
+            saved = any(name.startswith(prefix) for name in tensors)
+            vectors.append(self._group.flatten(tensors, prefix) if saved else vectors[0])
         for shard in self._shards:
             shard.write(np.stack([vector[shard.part] for vector in vectors]), count)
 
@@ -78,9 +85,11 @@ class _Shard:
         home, size = control.home, part.stop - part.start
         self.part = part
         self._control, self._index, self._group = control, index, group
-        slots = group.gradients * len(SLOTS[group.optimizer.optimizer])
+        # The weights, then each gradient's slots, then the average if there is one.
+        vectors = 1 + group.gradients * len(SLOTS[group.optimizer.optimizer])
+        vectors += group.average_decay is not None
         self._vectors = [
-            home.variable(index, f"{name}/{i}", (size,), tf.float32) for i in range(1 + slots)
+            home.variable(index, f"{name}/{i}", (size,), tf.float32) for i in range(vectors)
         ]
         self._count = home.variable(index, f"{name}/count", (), tf.int64)
         number = tf.TensorSpec((), tf.int64)
@@ -88,26 +97,30 @@ class _Shard:
         report = [] if index else [number, tf.TensorSpec((), tf.string)]
         self.push = home.function(index, self._push_op, *update, *report)
         self.pull = home.function(index, lambda: self._vectors[0].read_value())
+        self.pull_average = home.function(index, lambda: self._vectors[-1].read_value())
         self.read = home.function(index, self._read_op)
-        self.write = home.function(index, self._write_op, tf.TensorSpec((1 + slots, size)), number)
+        self.write = home.function(index, self._write_op, tf.TensorSpec((vectors, size)), number)
 
     def _push_op(self, gradients: tf.Tensor, rate: tf.Tensor, *report: tf.Tensor) -> object:
         weights, *slots = self._vectors
-        each = len(slots) // self._group.gradients
+        each = len(SLOTS[self._group.optimizer.optimizer])
 
         def apply() -> None:
             count = self._count.assign_add(1)
             for i, gradient in enumerate(tf.unstack(gradients)):
                 own = slots[i * each : (i + 1) * each]
                 apply_gradient(self._group.optimizer, weights, own, gradient, rate, count)
+            if self._group.average_decay is not None:
+                average = self._vectors[-1]
+                gap = average.read_value() - weights.read_value()
+                average.assign_sub((1 - self._group.average_decay) * gap)
 
         ready = self._control.is_ready_op(self._index)
         when(ready, apply)
         if not report:
             return weights.read_value()
         steps, message = report
-        applied = tf.cast(ready, tf.int64)
-        return weights.read_value(), self._control.report_op(steps * applied, applied, message)
+        return weights.read_value(), self._control.report_op(ready, steps, 1, message)
 
     def _read_op(self) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.stack([vector.read_value() for vector in self._vectors]), self._count.read_value()

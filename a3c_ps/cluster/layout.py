@@ -19,6 +19,7 @@ class Group:
     shapes: Shapes
     optimizer: OptimizerSettings
     gradients: int = 1  # Per push. Each has optimizer slots of its own.
+    average_decay: float | None = None  # If set, the ps also keeps a moving average.
 
     @property
     def size(self) -> int:
@@ -42,9 +43,11 @@ class Layout:
 
     groups: Mapping[str, Group]
     constants: Shapes = dataclasses.field(default_factory=dict)  # Float32, written by the chief.
+    tables: Shapes = dataclasses.field(default_factory=dict)  # Int64 sums, which workers add to.
 
 
 CONSTANTS = "constants/"
+TABLES = "tables/"
 
 
 def weights_of(group: str) -> str:

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.groups import SharedGroup
-from a3c_ps.cluster.layout import CONSTANTS, Layout, Tensors, prefixed
+from a3c_ps.cluster.home import Home
+from a3c_ps.cluster.layout import CONSTANTS, TABLES, Layout, Tensors, prefixed
 
 
 class Store:
@@ -18,6 +19,7 @@ class Store:
             name: control.home.variable(0, CONSTANTS + name, shape, tf.float32)
             for name, shape in layout.constants.items()
         }
+        self.tables = {name: Table(control.home, name, s) for name, s in layout.tables.items()}
 
     def constants(self) -> Tensors:
         with self.control.home.on(0):
@@ -28,12 +30,26 @@ class Store:
         tensors = prefixed(CONSTANTS, self.constants())
         for group in self.groups.values():
             tensors |= group.read()
-        return tensors
+        return tensors | {TABLES + name: table.read() for name, table in self.tables.items()}
 
     def write(self, tensors: Mapping[str, np.ndarray]) -> None:
         for group in self.groups.values():
             group.write(tensors)
+        for name, table in self.tables.items():
+            table.write(tensors.get(TABLES + name, np.zeros(table.shape, np.int64)))
         for name, variable in self._constants.items():
             value = tf.constant(tensors[CONSTANTS + name])
             with self.control.home.on(0):
                 variable.assign(value)
+
+
+class Table:
+    """Whole on the last ps, since the first has the reports."""
+
+    def __init__(self, home: Home, name: str, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        shard, spec = home.shards - 1, tf.TensorSpec(shape, tf.int64)
+        variable = home.variable(shard, TABLES + name, shape, tf.int64)
+        self.add = home.function(shard, lambda more: variable.assign_add(more), spec)
+        self.read = home.function(shard, lambda: variable.read_value())
+        self.write = home.function(shard, lambda new: variable.assign(new, read_value=False), spec)

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.config.fields import setting
-from a3c_ps.config.schedules import schedule_points
-from a3c_ps.config.settings import EnvKind, Settings
+from a3c_ps.config.settings import EnvKind
 
 _DEFAULT_PIXELS: dict[str, Any] = {
     "envs_per_worker": 8,
@@ -68,31 +68,23 @@ _REFERENCE_ATARI: dict[str, Any] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class A3CSettings(Settings):
+class A3CSettings(ActorCriticSettings):
     """A3C."""
 
     implementation = "a3c_ps.agents.a3c:A3C"
     presets = ("default", "reference")
 
-    envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
-    t_max: int = setting(10, "Steps of each game in a rollout.", minimum=1, maximum=100_000)
     cut_rollouts: bool = setting(False, "End a rollout early when a game or a life ends.")
     rollouts_per_update: int = setting(1, "Rollouts whose gradients make one push.", minimum=1)
-    discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
-    gae_lambda: float = setting(0.95, "GAE's lambda; 1: n-step returns.", minimum=0, maximum=1)
-    standardize_advantages: bool = setting(False, "Give a rollout's advantages mean 0, spread 1.")
-    entropy_cost: float = setting(0.01, "The entropy bonus, before its schedule.", minimum=0)
-    entropy_schedule: str = setting(
-        "constant", "Factors over the run, as for the learning rate.", syntax=schedule_points
-    )
-    value_cost: float = setting(0.5, "The weight of the squared value error.", minimum=0)
     loss_reduction: str = setting(
         "mean", "How the losses of an update's steps combine.", choices=("mean", "sum")
     )
-    probability_epsilon: float = setting(0.0, "Added to probabilities in the loss.", minimum=0)
     separate_optimizers: bool = setting(
         False, "Clip and apply the policy and value gradients apart, each with its own slots."
     )
+    vtrace: bool = setting(False, "Learn on fresh weights, and correct for the older actions.")
+    vtrace_rho: float = setting(1.0, "V-trace's cap on the ratios in errors.", above=0)
+    vtrace_c: float = setting(1.0, "V-trace's cap on the ratios in traces.", above=0)
 
     @classmethod
     def preset_env(cls, preset: str) -> str:

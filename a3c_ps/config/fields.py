@@ -28,6 +28,7 @@ class Rule:
     choices: Sequence[str] = ()
     syntax: Callable[[str], object] | None = None  # Raises ValueError with the form it expects.
     fixed: bool = False  # A resumed run may not change it.
+    live: bool = False  # It may even change while the run goes on.
 
 
 def setting(default: Any, help: str, **rule: Any) -> Any:

@@ -6,10 +6,11 @@ from typing import Any
 
 from a3c_ps.config.a3c import A3CSettings
 from a3c_ps.config.fields import fields_of
+from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError, describe, suggest
 
-AGENTS: dict[str, type[Settings]] = {"a3c": A3CSettings}
+AGENTS: dict[str, type[Settings]] = {"a3c": A3CSettings, "ppo": PPOSettings}
 
 
 def settings_class(agent: str) -> type[Settings]:

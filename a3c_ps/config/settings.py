@@ -5,9 +5,9 @@ import enum
 from typing import Any, ClassVar
 
 from a3c_ps.config import syntax
-from a3c_ps.config.architectures import ARCHITECTURES
+from a3c_ps.config.architectures import ARCHITECTURES, Architecture
 from a3c_ps.config.fields import Checked, setting
-from a3c_ps.config.schedules import schedule_points
+from a3c_ps.config.schedules import schedule_points, scheduled
 
 SCORE_WINDOW = 20  # The training games whose mean is "the score".
 
@@ -141,6 +141,18 @@ class NetworkSettings(Checked):
         syntax=syntax.layer_sizes,
         fixed=True,
     )
+    dense_activation: str | None = setting(
+        None,
+        "Their activation. Unset: the network's own.",
+        choices=("relu", "prelu", "tanh"),
+        fixed=True,
+    )
+    conv_padding: str | None = setting(
+        None,
+        "The convolutions' padding. Unset: the network's own.",
+        choices=("valid", "same"),
+        fixed=True,
+    )
     lstm: bool = setting(False, "Put an LSTM after the torso.", fixed=True)
     lstm_size: int = setting(256, "The LSTM's units.", minimum=1, fixed=True)
     shared_torso: bool = setting(True, "Policy and value share one torso.", fixed=True)
@@ -163,6 +175,15 @@ class NetworkSettings(Checked):
         False, "Show older frames as differences from the next newer one.", fixed=True
     )
 
+    def architecture(self) -> Architecture:
+        own = ARCHITECTURES[self.network]
+        return dataclasses.replace(
+            own,
+            padding=self.conv_padding or own.padding,
+            dense=syntax.layer_sizes(self.dense_sizes) if self.dense_sizes else own.dense,
+            dense_activation=self.dense_activation or own.dense_activation,
+        )
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerSettings(Checked):
@@ -171,11 +192,14 @@ class OptimizerSettings(Checked):
     optimizer: str = setting(
         "adam", "The update rule on the ps.", choices=("adam", "rmsprop", "sgd")
     )
-    learning_rate: float = setting(1e-3, "The step size, before its schedule.", minimum=0)
+    learning_rate: float = setting(
+        1e-3, "The step size, before its schedule.", minimum=0, live=True
+    )
     learning_rate_schedule: str = setting(
         "constant",
         "Factors over the run: constant, linear (to 0), or FRACTION:FACTOR points.",
         syntax=schedule_points,
+        live=True,
     )
     adam_beta1: float = setting(0.9, "Adam's decay of the mean.", minimum=0, below=1)
     adam_beta2: float = setting(0.999, "Adam's decay of the mean square.", minimum=0, below=1)
@@ -202,6 +226,15 @@ class Settings(OptimizerSettings, NetworkSettings, EnvSettings, ChiefSettings, R
     def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
         """How a preset differs from the fields' own defaults on this kind of environment."""
         return {}
+
+    def check_environment(self, kind: EnvKind) -> None:
+        """Raises UsageError if the settings do not suit this kind of environment."""
+
+    def scheduled(self, progress: float) -> dict[str, float]:
+        """Each setting that has a schedule, as it stands at this point of the run."""
+        return {
+            "learning_rate": scheduled(self.learning_rate, self.learning_rate_schedule, progress)
+        }
 
     def essential_workers(self) -> tuple[str, ...]:
         """Short names for the first workers, if the run cannot learn without them."""

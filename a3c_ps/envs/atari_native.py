@@ -8,6 +8,7 @@ import numpy as np
 from a3c_ps.config import syntax
 from a3c_ps.config.settings import EnvSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
+from a3c_ps.rl.action_spaces import Choices
 
 _NO_LIMIT = 2**31 - 1  # Frames. The emulator reads 0 as "end at once".
 
@@ -48,7 +49,8 @@ class NativeAtari(EnvBatch):
             autoreset_mode="SameStep",
         )
         self.count = count
-        self.spec = EnvSpec((stack, height, width), len(self._ale.get_action_set()))
+        self._actions = len(self._ale.get_action_set())
+        self.spec = EnvSpec((stack, height, width), Choices((self._actions,)))
         self._paddle_strength = np.ones(count, np.float32)
         self._lives = np.zeros(count, np.int32)
 
@@ -58,9 +60,9 @@ class NativeAtari(EnvBatch):
         return observations
 
     def step(self, actions: np.ndarray) -> Step:
-        if actions.min() < 0 or actions.max() >= self.spec.actions:  # The emulator would hang.
-            raise ValueError(f"Actions must be in 0..{self.spec.actions - 1}, got {actions}")
-        self._ale.send(actions, self._paddle_strength)
+        if actions.min() < 0 or actions.max() >= self._actions:  # The emulator would hang.
+            raise ValueError(f"Actions must be in 0..{self._actions - 1}, got {actions}")
+        self._ale.send(actions.ravel(), self._paddle_strength)
         observations, rewards, terminated, truncated, info = self._ale.recv()
         truncated = truncated & ~terminated
         # Where a game ended, `lives` is the new game's already.

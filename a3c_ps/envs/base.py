@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from a3c_ps.rl.action_spaces import ActionSpace
+
 
 @dataclasses.dataclass(frozen=True)
 class EnvSpec:
     shape: tuple[int, ...]  # [stack, height, width] of uint8, or [stack, features] of float32.
-    actions: int
+    actions: ActionSpace
 
     @property
     def is_image(self) -> bool:
@@ -52,7 +54,8 @@ class EnvBatch(abc.ABC):
         """Starts every game, each with its own seed drawn from `random`."""
 
     @abc.abstractmethod
-    def step(self, actions: np.ndarray) -> Step: ...
+    def step(self, actions: np.ndarray) -> Step:
+        """Takes [count, width] actions."""
 
     @abc.abstractmethod
     def close(self) -> None: ...

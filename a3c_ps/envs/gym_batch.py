@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a3c_ps.config import syntax
 from a3c_ps.config.settings import EnvSettings
+from a3c_ps.envs.actions import adapt_actions
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
 from a3c_ps.envs.frames import Frames
-from a3c_ps.errors import RunError, UsageError
+from a3c_ps.errors import RunError
 
 Env = gymnasium.Env[Any, Any]
 
@@ -22,8 +22,8 @@ class GymBatch(EnvBatch):
         self.count = len(envs)
         self._settings = settings
         self._frames = Frames(envs[0].observation_space, settings)
-        self._actions = _action_values(envs[0].action_space, settings)
-        self.spec = EnvSpec((settings.frame_stack or 1, *self._frames.shape), len(self._actions))
+        actions, self._translate = adapt_actions(envs[0].action_space, settings)
+        self.spec = EnvSpec((settings.frame_stack or 1, *self._frames.shape), actions)
         self._stacks = np.zeros((self.count, *self.spec.shape), self.spec.dtype)
         self._lives = [0] * self.count
         self._lengths = [0] * self.count
@@ -37,8 +37,8 @@ class GymBatch(EnvBatch):
         rewards = np.zeros(self.count)
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
         self._stacks[:, :-1] = self._stacks[:, 1:]
-        for i, (env, action) in enumerate(zip(self.envs, actions.tolist(), strict=True)):
-            observation, reward, terminated[i], cut, info = env.step(self._actions[action])
+        for i, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
+            observation, reward, terminated[i], cut, info = env.step(self._translate(action))
             if not math.isfinite(reward):
                 raise RunError(f"{self._settings.env} gave a reward of {reward}")
             rewards[i] = reward
@@ -88,19 +88,3 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
-
-
-def _action_values(space: gymnasium.Space[Any], settings: EnvSettings) -> list[int]:
-    if not isinstance(space, gymnasium.spaces.Discrete):
-        raise UsageError(
-            f"--env={settings.env} has the action space {space}, and only Discrete is supported. "
-            "Try an environment such as CartPole-v1, or wrap this one."
-        )
-    count = int(space.n)
-    chosen = syntax.whole_numbers(settings.actions) or range(count)
-    if max(chosen) >= count or len(set(chosen)) < len(chosen):
-        raise UsageError(
-            f"--actions={settings.actions} must be distinct and within 0..{count - 1}, "
-            f"the actions of {settings.env}."
-        )
-    return [int(space.start) + action for action in chosen]

@@ -61,7 +61,7 @@ def resolve_protocol(settings: AnySettings, kind: EnvKind, frame_size: int) -> A
 def describe_protocol(settings: EnvSettings, spec: EnvSpec) -> str:
     stack, *frame = spec.shape
     shown = f"{frame[1]}x{frame[0]} grey" if spec.is_image else f"{frame[0]} features"
-    parts = [f"{spec.actions} actions", f"{stack} x {shown}", f"frame skip {settings.frame_skip}"]
+    parts = [str(spec.actions), f"{stack} x {shown}", f"frame skip {settings.frame_skip}"]
     if settings.crop:
         parts.append(f"crop {settings.crop}")
     limit = settings.max_episode_steps

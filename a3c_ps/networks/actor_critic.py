@@ -8,6 +8,7 @@ from a3c_ps.config.settings import NetworkSettings
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.torsos import Initializers, apply_torso
+from a3c_ps.rl.action_spaces import Continuous
 
 
 class ActorCritic(keras.Model):
@@ -40,9 +41,15 @@ class ActorCritic(keras.Model):
                 recurrent_initializer=initial(1.0),
                 name="lstm",
             )
-        self.logits = keras.layers.Dense(
-            spec.actions, kernel_initializer=initial(0.01), name="logits"
+        continuous = isinstance(spec.actions, Continuous)
+        self.head = keras.layers.Dense(
+            spec.actions.width if continuous else spec.actions.outputs,
+            kernel_initializer=initial(0.01),
+            name="means" if continuous else "logits",
         )
+        self.log_spread = None  # It is the same in every state.
+        if continuous:
+            self.log_spread = self.add_weight((spec.actions.width,), "zeros", name="log_spread")
         self.value = keras.layers.Dense(1, kernel_initializer=initial(1.0), name="value")
         self.call(tf.zeros((1, *spec.shape), spec.dtype), tf.zeros((1, self.state_size)))
         self.built = True
@@ -50,7 +57,7 @@ class ActorCritic(keras.Model):
     def call(
         self, observations: tf.Tensor, state: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """One step of B games: logits [B, A], values [B] and the next state."""
+        """One step of B games: the policy's outputs [B, A], values [B] and the next state."""
         features = self.torso(observations)
         hidden = features["features"]
         if self.core:
@@ -60,7 +67,7 @@ class ActorCritic(keras.Model):
     def unroll(
         self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Logits [T * B, A] and values [T * B] of [T, B, ...] observations, from `state`.
+        """Outputs [T * B, A] and values [T * B] of [T, B, ...] observations, from `state`.
 
         `ended` is [T, B]: the state is zeroed after each step where it is true.
         """
@@ -88,4 +95,7 @@ class ActorCritic(keras.Model):
         for_value = features.get("value_features", hidden)
         if self.core and "value_features" in features:
             for_value = tf.concat([for_value, tf.stop_gradient(hidden)], axis=1)
-        return self.logits(hidden), self.value(for_value)[:, 0]
+        outputs = self.head(hidden)
+        if self.log_spread is not None:
+            outputs = tf.concat([outputs, tf.zeros_like(outputs) + self.log_spread], axis=1)
+        return outputs, self.value(for_value)[:, 0]

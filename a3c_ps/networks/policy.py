@@ -14,7 +14,7 @@ from a3c_ps.networks.weights import Weights
 
 
 class PolicyOutput(NamedTuple):
-    logits: np.ndarray  # [B, A]
+    outputs: np.ndarray  # [B, A]: see `rl.action_spaces`.
     values: np.ndarray  # [B]
     state: np.ndarray  # [B, state_size]
 
@@ -31,6 +31,12 @@ class Policy:
             tf.TensorSpec((None, *spec.shape), spec.dtype, "observations"),
             tf.TensorSpec((None, self.model.state_size), name="state"),
         )
+        # The arguments of `model.unroll`.
+        self.sequence_signature = (
+            tf.TensorSpec((None, None, *spec.shape), spec.dtype),
+            tf.TensorSpec((None, self.model.state_size)),
+            tf.TensorSpec((None, None), tf.bool),
+        )
 
     def initial_state(self, count: int) -> np.ndarray:
         return np.zeros((count, self.model.state_size), np.float32)
@@ -39,9 +45,14 @@ class Policy:
         joined = self.forward(observations, state).numpy()
         if not np.isfinite(joined).all():
             raise RunError("The network's output is not finite: try a lower --learning_rate")
-        actions = self.model.spec.actions
+        actions = self.model.spec.actions.outputs
         return PolicyOutput(joined[:, :actions], joined[:, actions], joined[:, actions + 1 :])
 
     def _forward(self, observations: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        logits, values, state = self.model.call(observations, state)
-        return tf.concat([logits, values[:, None], state], axis=1)  # One fetch costs less than 3.
+        outputs, values, state = self.model.call(observations, state)
+        return tf.concat([outputs, values[:, None], state], axis=1)  # One fetch costs less than 3.
+
+
+def merge_time(tensor: tf.Tensor) -> tf.Tensor:
+    """[T, B, ...] to [T * B, ...], in the order of `ActorCritic.unroll`."""
+    return tf.reshape(tensor, (-1, *tensor.shape[2:]))

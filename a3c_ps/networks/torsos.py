@@ -6,8 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from a3c_ps.config import syntax
-from a3c_ps.config.architectures import ARCHITECTURES, Pool
+from a3c_ps.config.architectures import Pool
 from a3c_ps.config.settings import NetworkSettings
 
 _HIDDEN_GAIN = math.sqrt(2)
@@ -31,7 +30,7 @@ class Initializers:
 
 def apply_torso(x: Any, settings: NetworkSettings, initial: Initializers, prefix: str = "") -> Any:
     """Maps normalised inputs to [N, features]. Layer names are the names in checkpoints."""
-    architecture = ARCHITECTURES[settings.network]
+    architecture = settings.architecture()
     for i, layer in enumerate(architecture.layers):
         if isinstance(layer, Pool):
             x = keras.layers.MaxPool2D(layer.size, name=f"{prefix}pool_{i}")(x)
@@ -46,9 +45,8 @@ def apply_torso(x: Any, settings: NetworkSettings, initial: Initializers, prefix
                 name=f"{prefix}conv_{i}",
             )(x)
     x = keras.layers.Flatten(name=f"{prefix}flatten")(x)
-    sizes = syntax.layer_sizes(settings.dense_sizes) if settings.dense_sizes else architecture.dense
     prelu = architecture.dense_activation == "prelu"
-    for i, size in enumerate(sizes):
+    for i, size in enumerate(architecture.dense):
         x = keras.layers.Dense(
             size,
             None if prelu else architecture.dense_activation,

@@ -15,8 +15,8 @@ class Weights:
         self._by_name = {"/".join(w.path.split("/")[-2:]): w for w in model.weights}
         assert len(self._by_name) == len(model.weights), "layer names must be unique"
         self.trainable = [w.value for w in self._by_name.values() if w.trainable]
-        self._sizes = [w.shape.num_elements() for w in self.trainable]
-        self._load = Compiled(self._assign, tf.TensorSpec([sum(self._sizes)]))
+        self.sizes = [w.shape.num_elements() for w in self.trainable]
+        self._load = Compiled(self._assign, tf.TensorSpec([sum(self.sizes)]))
 
     def shapes(self, trainable: bool) -> dict[str, tuple[int, ...]]:
         return {n: tuple(w.shape) for n, w in self._by_name.items() if w.trainable == trainable}
@@ -34,7 +34,7 @@ class Weights:
 
     def flatten(self, gradients: Sequence[tf.Tensor | None]) -> tf.Tensor:
         """Gradients of `trainable` as one vector, with zeros where a loss has none."""
-        parts = zip(gradients, self._sizes, strict=True)
+        parts = zip(gradients, self.sizes, strict=True)
         return tf.concat([tf.zeros(n) if g is None else tf.reshape(g, [n]) for g, n in parts], 0)
 
     def table(self) -> str:
@@ -43,8 +43,8 @@ class Weights:
             + ("" if w.trainable else "  fixed")
             for name, w in self._by_name.items()
         ]
-        return "\n".join([*rows, f"{'trainable':<48}{sum(self._sizes):>12,}"])
+        return "\n".join([*rows, f"{'trainable':<48}{sum(self.sizes):>12,}"])
 
     def _assign(self, flat: tf.Tensor) -> None:
-        for weight, part in zip(self.trainable, tf.split(flat, self._sizes), strict=True):
+        for weight, part in zip(self.trainable, tf.split(flat, self.sizes), strict=True):
             weight.assign(tf.reshape(part, weight.shape))

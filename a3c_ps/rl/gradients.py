@@ -1,5 +1,7 @@
 """Clipping of flat gradients."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -9,3 +11,10 @@ def clip_by_norm(gradient: np.ndarray, limit: float) -> float:
     if 0 < limit < norm < np.inf:
         gradient *= limit / norm
     return norm
+
+
+def clip_by_average_norm(gradient: np.ndarray, sizes: Sequence[int], limit: float) -> None:
+    """Scales each tensor of a flat gradient in place to a norm of at most `limit` per element."""
+    if limit:
+        for part in np.split(gradient, np.cumsum(sizes[:-1], dtype=int)):
+            clip_by_norm(part, limit * part.size)

@@ -1,37 +1,79 @@
-"""Losses as pure functions of tensors. Each returns one value per sample."""
+"""Losses as pure functions of tensors. Each takes and returns one value per sample: [N]."""
 
 from typing import NamedTuple
 
 import tensorflow as tf
 
-
-class ActorCriticLoss(NamedTuple):
-    policy: tf.Tensor
-    value: tf.Tensor
-    entropy: tf.Tensor
+from a3c_ps.rl.distributions import Distribution
 
 
-def actor_critic_loss(
-    logits: tf.Tensor,
-    values: tf.Tensor,
-    actions: tf.Tensor,
+def policy_gradient_loss(
+    policy: Distribution, actions: tf.Tensor, advantages: tf.Tensor
+) -> tf.Tensor:
+    """As in A3C (Mnih et al. 2016)."""
+    log_probabilities = policy.log_probability(actions)
+    _check_vectors(log_probabilities, advantages)
+    return -log_probabilities * tf.stop_gradient(advantages)
+
+
+def value_loss(values: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    _check_vectors(values, targets)
+    return tf.square(values - tf.stop_gradient(targets))
+
+
+def clipped_value_loss(
+    values: tf.Tensor, old_values: tf.Tensor, targets: tf.Tensor, clip_range: tf.Tensor
+) -> tf.Tensor:
+    """Gives no credit for moving a value more than `clip_range` from where it was."""
+    _check_vectors(values, old_values)
+    old_values = tf.stop_gradient(old_values)
+    clipped = old_values + tf.clip_by_value(values - old_values, -clip_range, clip_range)
+    return tf.maximum(value_loss(values, targets), value_loss(clipped, targets))
+
+
+class Surrogate(NamedTuple):
+    objective: tf.Tensor  # To maximise.
+    slope: tf.Tensor  # Its derivative with respect to the log-probability.
+    clipped: tf.Tensor
+    log_ratio: tf.Tensor
+
+
+def clipped_surrogate(
+    log_probabilities: tf.Tensor,
+    old_log_probabilities: tf.Tensor,
     advantages: tf.Tensor,
-    targets: tf.Tensor,
-    probability_epsilon: float = 0.0,
-) -> ActorCriticLoss:
-    """The three terms of A3C (Mnih et al. 2016). `logits` is [N, A]; the others are [N]."""
-    logits.shape.assert_has_rank(2)
-    for vector in (values, actions, advantages, targets):
-        vector.shape.assert_is_compatible_with(logits.shape[:1])
-    if probability_epsilon:
-        probabilities = tf.nn.softmax(logits) + probability_epsilon
-        log_probabilities = tf.math.log(probabilities)
-    else:
-        log_probabilities = tf.nn.log_softmax(logits)
-        probabilities = tf.exp(log_probabilities)
-    chosen = tf.reduce_sum(log_probabilities * tf.one_hot(actions, logits.shape[1]), axis=1)
-    return ActorCriticLoss(
-        policy=-chosen * tf.stop_gradient(advantages),
-        value=tf.square(values - tf.stop_gradient(targets)),
-        entropy=-tf.reduce_sum(probabilities * log_probabilities, axis=1),
+    clip_range: tf.Tensor,
+) -> Surrogate:
+    """PPO's objective (Schulman et al. 2017)."""
+    _check_vectors(log_probabilities, old_log_probabilities, advantages)
+    log_ratio = log_probabilities - tf.stop_gradient(old_log_probabilities)
+    ratio, advantages = tf.exp(log_ratio), tf.stop_gradient(advantages)
+    plain = ratio * advantages
+    bounded = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range) * advantages
+    clipped = bounded < plain
+    return Surrogate(
+        tf.where(clipped, bounded, plain), tf.where(clipped, 0.0, plain), clipped, log_ratio
     )
+
+
+def trust_region_loss(
+    policy: Distribution, average: Distribution, actions: tf.Tensor, slope: tf.Tensor, delta: float
+) -> tf.Tensor:
+    """A loss whose gradient is the surrogate's, projected as in ACER (Wang et al. 2017).
+
+    Per sample, the step in the policy's statistics may raise the divergence from the average
+    policy by at most `delta`, to first order.
+    """
+    _check_vectors(slope)
+    step = slope[:, None] * policy.score(actions)
+    away = policy.divergence_gradient(average)
+    excess = tf.nn.relu(tf.reduce_sum(away * step, axis=1) - delta)
+    step -= tf.math.divide_no_nan(excess, tf.reduce_sum(away * away, axis=1))[:, None] * away
+    return -tf.reduce_sum(tf.stop_gradient(step) * policy.statistics, axis=1)
+
+
+def _check_vectors(first: tf.Tensor, *others: tf.Tensor) -> None:
+    """[N] against [N, 1] would broadcast silently."""
+    first.shape.assert_has_rank(1)
+    for other in others:
+        other.shape.assert_is_compatible_with(first.shape)

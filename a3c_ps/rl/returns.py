@@ -29,15 +29,48 @@ def generalized_advantages(
             a time limit: the return bootstraps there and takes nothing from later rows.
         gae_lambda: how far advantages look ahead.
     """
-    shapes = {array.shape for array in (rewards, discounts, values, next_values, ends)}
-    if len(shapes) != 1 or rewards.ndim != 2:
-        raise ValueError(f"Expected five [T, B] arrays, got shapes {sorted(shapes)}")
-    advantages = rewards + discounts * next_values - values
-    carried = np.where(ends, 0, discounts * gae_lambda)
-    for t in reversed(range(len(rewards) - 1)):
-        advantages[t] += carried[t] * advantages[t + 1]
+    _check_shapes(rewards, discounts, values, next_values, ends)
+    errors = rewards + discounts * next_values - values
+    advantages = _sum_ahead(errors, np.where(ends, 0, discounts * gae_lambda))
     return Estimates(advantages, advantages + values)
+
+
+def vtrace(
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    ends: np.ndarray,
+    ratios: np.ndarray,
+    gae_lambda: float = 1.0,
+    max_rho: float = 1.0,
+    max_c: float = 1.0,
+) -> Estimates:
+    """V-trace (Espeholt et al. 2018), which is GAE where all `ratios` are 1.
+
+    `ratios` are each action's probability under the policy being learnt, over that under the one
+    that acted. The other arrays are as for `generalized_advantages`.
+    """
+    _check_shapes(rewards, discounts, values, next_values, ends, ratios)
+    errors, rho = rewards + discounts * next_values - values, np.minimum(ratios, max_rho)
+    carried = np.where(ends, 0, discounts * gae_lambda)
+    corrections = _sum_ahead(rho * errors, carried * np.minimum(ratios, max_c))
+    errors[:-1] += carried[:-1] * corrections[1:]
+    return Estimates(rho * errors, values + corrections)
 
 
 def standardize(advantages: np.ndarray) -> np.ndarray:
     return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+
+
+def _sum_ahead(terms: np.ndarray, carried: np.ndarray) -> np.ndarray:
+    sums = terms.copy()
+    for t in reversed(range(len(sums) - 1)):
+        sums[t] += carried[t] * sums[t + 1]
+    return sums
+
+
+def _check_shapes(*arrays: np.ndarray) -> None:
+    shapes = {array.shape for array in arrays}
+    if len(shapes) != 1 or arrays[0].ndim != 2:
+        raise ValueError(f"Expected [T, B] arrays, got shapes {sorted(shapes)}")

@@ -5,6 +5,7 @@ import dataclasses
 import fcntl
 import importlib.metadata
 import json
+import logging
 import os
 import platform
 import re
@@ -20,13 +21,16 @@ from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError, describe
 from a3c_ps.runs import files
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "ale-py", "numpy")
 _LOCK_PATIENCE = 0.3  # Seconds. `status` takes the lock for an instant to see if it is free.
 
 # Every name that a run writes, apart from config.json and the lock. Nothing else is ever deleted.
 _OWN_NAMES = {
-    ".": r"(metrics|episodes|evals|events)\.jsonl|model\.txt|status\.json|stop\.request",
+    ".": r"(metrics|episodes|evals|events)\.jsonl|model\.txt|live\.flags"
+    r"|status\.json|stop\.request",
     "checkpoints": r"(step-\d+|best)\.npz(\.damaged)?",
     "tensorboard": r"events\.out\.tfevents\.\d+\.a3c_ps",
     "videos": r"step-\d+(\.partial)?\.webm",
@@ -59,6 +63,7 @@ class RunFolder:
         self.model = self.path / "model.txt"
         self.status = self.path / "status.json"
         self.stop_request = self.path / "stop.request"
+        self.live_flags = self.path / "live.flags"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
         self.videos = self.path / "videos"
@@ -112,6 +117,15 @@ class RunFolder:
         """Adds to the run's history, which a restore never rolls back."""
         with files.tolerating(self.events.name):
             files.append_rows(self.events, [{"time": time.time(), "event": event, **details}])
+
+    def record_changes(self, old: Settings, new: Settings) -> None:
+        before, after = dataclasses.asdict(old), dataclasses.asdict(new)
+        changes = {
+            name: (before[name], after[name]) for name in after if before[name] != after[name]
+        }
+        if changes:
+            log.info("Changed: %s.", ", ".join(f"{n} {a} -> {b}" for n, (a, b) in changes.items()))
+            self.record("change", changes=changes)
 
     def count(self, event: str) -> int:
         return sum(row.get("event") == event for row in files.read_rows(self.events))

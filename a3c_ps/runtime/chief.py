@@ -1,9 +1,10 @@
 """The chief: keeps the books, saves, evaluates, and decides when the run ends."""
 
 import copy
+import dataclasses
 import logging
 import time
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from a3c_ps.cluster.control import Control, Reply
 from a3c_ps.cluster.layout import under
@@ -12,6 +13,7 @@ from a3c_ps.errors import Exit, RunError
 from a3c_ps.runs import files, status
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.live import LiveFlags
 from a3c_ps.runtime import machine
 from a3c_ps.runtime.context import GIVE_UP, POLL_SECONDS, Context, LeaveError, restart
 from a3c_ps.runtime.evaluation import BackgroundEvaluator
@@ -29,8 +31,8 @@ class Chief:
     def __init__(self, control: Control, context: Context, folder: RunFolder) -> None:
         """Takes over the store. Workers can start once this returns."""
         self._control, self._context, self._folder = control, context, folder
-        config = folder.require_config()
-        self._settings = config.settings
+        self._config = config = folder.require_config()
+        self._settings, self._live_flags = config.settings, LiveFlags(folder.live_flags)
         self._generation = take_over(control, folder, config)
         self._progress, agent = self._generation.progress, self._generation.agent
         self._checkpoints = Checkpoints(folder.checkpoints)
@@ -87,6 +89,8 @@ class Chief:
             self._renew(reason)
         if 0 < settings.checkpoint_every <= time.monotonic() - self._saved_at:
             self._save()
+        if edits := self._live_flags.poll(settings):
+            self._apply(edits, reply.edition + 1)
         self._tend_evaluation()
         if self._ledger.row_is_due():
             self._ledger.write_row()
@@ -95,6 +99,18 @@ class Chief:
         reply, reports = self._control.collect(self._generation.notes())
         self._ledger.add(reply, reports)
         return reply
+
+    def _apply(self, edits: dict[str, Any], edition: int) -> None:
+        """Workers read the plan again when they see a new edition."""
+        old, self._settings = self._settings, dataclasses.replace(self._settings, **edits)
+        with files.tolerating(self._folder.config_file.name):
+            self._folder.write_config(dataclasses.replace(self._config, settings=self._settings))
+        self._folder.record_changes(old, self._settings)
+        plan = self._generation.plan
+        plan = dataclasses.replace(plan, settings=dataclasses.replace(plan.settings, **edits))
+        self._generation = dataclasses.replace(self._generation, plan=plan)
+        self._control.write("plan", plan.to_dict())
+        self._control.write("edition", edition)
 
     def _snapshot(self) -> Checkpoint:
         self._collect()

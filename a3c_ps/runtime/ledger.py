@@ -45,7 +45,7 @@ class Ledger:
         progress, now = self.progress, time.monotonic()
         if self._roster.is_learning or reply.steps > progress.steps:
             progress.seconds += now - self._ticked_at
-        if reply.updates > progress.updates:
+        if reply.steps > progress.steps or reply.updates > progress.updates:
             self._advanced_at = time.time()
         self._ticked_at = now
         progress.steps, progress.updates = reply.steps, reply.updates

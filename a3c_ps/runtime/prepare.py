@@ -14,7 +14,8 @@ from a3c_ps.errors import UsageError
 from a3c_ps.runs import files, status
 from a3c_ps.runs.checkpoints import Checkpoints
 from a3c_ps.runs.folder import Run, RunConfig, RunFolder
-from a3c_ps.runtime.resolve import changes, default_logdir, resolve
+from a3c_ps.runs.live import read_edits, write_live_flags
+from a3c_ps.runtime.resolve import default_logdir, resolve
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,8 @@ def open_run(
         )
     repeated = bool(stored and command_digest and stored.reset_by == command_digest)
     resumed = None if options.reset and not repeated else stored
-    settings, spec = resolve(given, resumed.settings if resumed else None)
+    edits = read_edits(folder.live_flags, resumed.settings) if resumed else {}
+    settings, spec = resolve({**edits, **given}, resumed.settings if resumed else None)
     if resumed:
         config = dataclasses.replace(resumed, settings=settings)
     else:
@@ -79,6 +81,7 @@ def open_run(
         if config != stored:
             folder.write_config(config)
         folder.make_directories()
+        write_live_flags(folder.live_flags, settings)
     except OSError as error:
         raise UsageError(f"--logdir={folder.path} cannot be written: {error.strerror}.") from None
 
@@ -86,9 +89,8 @@ def open_run(
     if options.reset and repeated:
         log.info("This command has reset the folder before, so --reset is not repeated.")
     log.info("%s.", describe_protocol(settings, spec))
-    if resumed and (changed := changes(resumed.settings, settings)):
-        log.info("Changed: %s.", ", ".join(f"{n} {a} -> {b}" for n, (a, b) in changed.items()))
-        folder.record("change", changes=changed)
+    if resumed:
+        folder.record_changes(resumed.settings, settings)
     limit_met = None
     if checkpoint:
         progress = checkpoint.progress

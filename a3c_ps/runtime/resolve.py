@@ -38,13 +38,9 @@ def resolve(given: Mapping[str, Any], stored: Settings | None = None) -> tuple[S
             f"--workers={settings.workers} is too few: this agent needs {settings.min_workers()}."
         )
     spec = spec_of(settings)
+    settings.check_environment(kind_of(settings.env))
     _check_network(settings, spec)
     return settings, spec
-
-
-def changes(old: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
-    pairs = {name: (getattr(old, name), getattr(new, name)) for name in fields_of(type(old))}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _class_and_preset(given: Mapping[str, Any]) -> tuple[type[Settings], str]:
@@ -83,7 +79,7 @@ def _resume(given: dict[str, Any], stored: Settings) -> Settings:
 
 
 def _check_network(settings: Settings, spec: EnvSpec) -> None:
-    architecture = ARCHITECTURES[settings.network]
+    architecture = settings.architecture()
     if spec.is_image and architecture.output_side(min(spec.shape[1:])) < 1:
         least = next(side for side in range(1, 1025) if architecture.output_side(side) >= 1)
         raise UsageError(

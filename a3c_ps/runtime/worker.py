@@ -86,15 +86,19 @@ class WorkerJob:
         )
         self.outcome: LeaveError | None = None
         self._store, self._context, self._plan = store, context, plan
-        self._unpushed_steps = 0
+        self._unpushed_steps = self._synced_at = self._edition = 0
         self._report = _Report(index)
         self._reply = store.control.report()
 
-    @property
-    def progress(self) -> float:
-        return self._plan.timeline.progress(self._reply.steps)
+    def scheduled(self) -> dict[str, float]:
+        if self._edition != self._reply.edition:
+            self._edition, self._plan = self._reply.edition, _read_plan(self._store.control)
+        return self._plan.settings.scheduled(self._plan.timeline.progress(self._reply.steps))
 
     def keep_going(self) -> bool:
+        if self._unpushed_steps:
+            message = self._report.take_if_due()
+            self._note_delivery(self._store.control.report(message, self._unpushed_steps))
         try:
             if self._why_paused():
                 self._context.wait(self._why_still_paused)
@@ -107,13 +111,22 @@ class WorkerJob:
 
     def pull(self, group: str) -> np.ndarray:
         self._reply = self._store.control.report()
+        self._synced_at = self._reply.updates
         return self._store.groups[group].pull()
 
+    def pull_average(self, group: str) -> np.ndarray:
+        return self._store.groups[group].pull_average()
+
+    def add(self, table: str, increments: np.ndarray) -> np.ndarray:
+        return np.asarray(self._store.tables[table].add(increments))
+
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
-        steps, self._unpushed_steps = self._unpushed_steps, 0
-        message = encode(self._report.take() if self._report.is_due() else None)
+        steps, message = self._unpushed_steps, encode(self._report.take_if_due())
         weights, reply = self._store.groups[group].push(gradients, learning_rate, steps, message)
-        self._note_push(reply, steps)
+        if reply.updates > self._synced_at and reply.phase is Phase.READY:
+            self.record_terms({"staleness": reply.updates - self._synced_at - 1})
+        self._synced_at = reply.updates
+        self._note_delivery(reply)
         return weights
 
     def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
@@ -126,12 +139,11 @@ class WorkerJob:
         for name, value in terms.items():
             self._report.terms[name].append(float(value))
 
-    def _note_push(self, reply: Reply, steps: int) -> None:
-        if reply.updates > self._reply.updates and reply.phase is Phase.READY:
-            self.record_terms({"staleness": reply.updates - self._reply.updates - 1})
-            self._report.steps += steps
+    def _note_delivery(self, reply: Reply) -> None:
+        if reply.phase is Phase.READY:
+            self._report.steps += self._unpushed_steps
             self._context.pulse.advance()
-        self._reply = reply
+        self._reply, self._unpushed_steps = reply, 0
 
     def _why_paused(self) -> str | None:
         if outcome := _outcome_of(self._reply.phase):
@@ -156,8 +168,9 @@ class _Report:
         self._clear()
         self._sent_at = -np.inf
 
-    def is_due(self) -> bool:
-        return bool(self.episodes) or time.monotonic() - self._sent_at >= _REPORT_EVERY
+    def take_if_due(self) -> dict[str, Any] | None:
+        due = self.episodes or time.monotonic() - self._sent_at >= _REPORT_EVERY
+        return self.take() if due else None
 
     def take(self) -> dict[str, Any]:
         message = self._sender | {

@@ -36,12 +36,11 @@ def expand_flagfiles(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -
             path = parents[-1].parent / path
         if path.absolute() in parents:
             raise UsageError(f"--flagfile={path} includes itself.")
-        from_files += expand_flagfiles(_read(path.absolute()), (*parents, path.absolute()))
+        from_files += expand_flagfiles(_read_once(path.absolute()), (*parents, path.absolute()))
     return from_files + direct
 
 
-@functools.cache  # Flags are parsed more than once, and a pipe can be read only once.
-def _read(path: Path) -> tuple[str, ...]:
+def read_flagfile(path: Path) -> tuple[str, ...]:
     try:
         data = path.read_bytes()
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -69,3 +68,7 @@ def _read(path: Path) -> tuple[str, ...]:
         has_value = value or "=" in _COMMENT.sub("", line)
         arguments.append(f"{name}={value}" if has_value else name)
     return tuple(arguments)
+
+
+# The command line is parsed more than once, and a pipe can be read only once.
+_read_once = functools.cache(read_flagfile)

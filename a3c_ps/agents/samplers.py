@@ -1,0 +1,177 @@
+"""PPO's three ways to turn rollouts into batches."""
+
+import abc
+import collections
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from a3c_ps.agents.actor import Rollout
+from a3c_ps.config.ppo import PPOSettings
+from a3c_ps.rl.returns import generalized_advantages, standardize
+from a3c_ps.rl.window import RewardWindow
+
+
+class Samples(NamedTuple):
+    """Arrays with the same leading axes."""
+
+    observations: np.ndarray
+    outputs: np.ndarray
+    actions: np.ndarray
+    values: np.ndarray
+    advantages: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray  # Of the value loss.
+
+
+class Batch(NamedTuple):
+    """[T, B] sequences from a recurrent state. With no LSTM, T is 1."""
+
+    samples: Samples
+    first_state: np.ndarray
+    ended: np.ndarray
+
+
+class Sampler(abc.ABC):
+    def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
+        self._settings, self._random = settings, random
+
+    @abc.abstractmethod
+    def batches(self, rollout: Rollout) -> Iterator[Batch]:
+        """Takes in a rollout, and yields the batches that are due."""
+
+
+def make_sampler(settings: PPOSettings, random: np.random.Generator) -> Sampler:
+    kinds = {"rollout": FreshRollout, "episode": PreviousEpisode, "window": SlidingWindow}
+    return kinds[settings.sampling](settings, random)  # type: ignore[abstract]
+
+
+class FreshRollout(Sampler):
+    """Several shuffled passes. An LSTM's batches are whole games of the rollout."""
+
+    def batches(self, rollout: Rollout) -> Iterator[Batch]:
+        settings, samples = self._settings, _estimated(self._settings, rollout)
+        parts = max(1, round(rollout.ended.size / settings.batch_size))
+        if settings.lstm:
+            whole = Batch(samples, rollout.first_state, rollout.ended)
+        else:
+            whole = _single_steps(Samples(*(a.reshape(-1, *a.shape[2:]) for a in samples)))
+        count = whole.ended.shape[1]
+        for _ in range(settings.passes):
+            for picks in np.array_split(self._random.permutation(count), min(parts, count)):
+                picked = Samples(*(array[:, picks] for array in whole.samples))
+                yield Batch(picked, whole.first_state[picks], whole.ended[:, picks])
+
+
+class _Queued(Sampler):
+    """Each step of each game draws samples into a queue, which is served in batches."""
+
+    def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
+        super().__init__(settings, random)
+        self._queue: collections.deque[Samples] = collections.deque(maxlen=settings.queue_size)
+
+    def batches(self, rollout: Rollout) -> Iterator[Batch]:
+        size = self._settings.batch_size
+        for t in range(len(rollout.ended)):
+            for game in range(rollout.ended.shape[1]):
+                step = Rollout(np.zeros(0), *(array[t, game] for array in rollout[1:]))
+                for drawn in self._draw(game, step):
+                    self._queue.extend(map(Samples._make, zip(*drawn, strict=True)))
+            while len(self._queue) >= size:
+                rows = [self._queue.popleft() for _ in range(size)]
+                yield _single_steps(Samples(*map(np.stack, zip(*rows, strict=True))))
+
+    @abc.abstractmethod
+    def _draw(self, game: int, step: Rollout) -> Iterator[Samples]: ...
+
+
+class PreviousEpisode(_Queued):
+    """Uniform draws from the game's last whole episode, whose returns need no bootstrap."""
+
+    def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
+        super().__init__(settings, random)
+        self._playing: dict[int, list[Rollout]] = collections.defaultdict(list)
+        self._previous: dict[int, Samples] = {}
+
+    def _draw(self, game: int, step: Rollout) -> Iterator[Samples]:
+        if game in self._previous:
+            episode = self._previous[game]
+            picks = self._random.integers(len(episode.values), size=self._settings.replay_ratio)
+            yield Samples(*(array[picks] for array in episode))
+        # Each frame is kept once: the first stack whole, and then only the newest frames.
+        steps = self._playing[game]
+        new_frames = step.observations[-1:] if steps else step.observations
+        steps.append(step._replace(observations=new_frames.copy()))
+        if step.terminal or step.ended:
+            self._previous[game] = self._episode(self._playing.pop(game))
+
+    def _episode(self, steps: list[Rollout]) -> Samples:
+        frames = np.concatenate([step.observations for step in steps])
+        stacks = np.lib.stride_tricks.sliding_window_view(frames, len(steps[0].observations), 0)
+        columns = zip(*(step[2:] for step in steps), strict=True)
+        rest = (np.stack(column)[:, None] for column in columns)
+        episode = Rollout(np.zeros(0), np.moveaxis(stacks, -1, 1)[:, None], *rest)
+        return Samples(*(array[:, 0] for array in _estimated(self._settings, episode)))
+
+
+class SlidingWindow(_Queued):
+    """Draws from the game's newest steps, more often from those that led to a reward."""
+
+    def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
+        super().__init__(settings, random)
+        shape = (
+            settings.discount * settings.gae_lambda,
+            settings.window_floor,
+            settings.window_decay,
+        )
+        games = range(settings.envs_per_worker)
+        self._windows = [RewardWindow(settings.window_size, *shape) for _ in games]
+        self._slots: list[dict[int, tuple[np.ndarray, ...]]] = [{} for _ in games]
+
+    def _draw(self, game: int, step: Rollout) -> Iterator[Samples]:
+        window = self._windows[game]
+        error = step.rewards + step.discounts * step.next_values - step.values
+        slot = window.add(float(error), bool(step.rewarded))
+        self._slots[game][slot] = (
+            step.observations.copy(),
+            step.outputs,
+            step.actions,
+            step.values,
+        )
+        yield from self._round(game)
+        while window.length and (step.terminal or step.ended):
+            yield from self._round(game)
+            window.retire_oldest()
+
+    def _round(self, game: int) -> Iterator[Samples]:
+        window = self._windows[game]
+        slots = window.draw(self._settings.window_draws, self._random)
+        if len(slots):
+            rows = (self._slots[game][slot] for slot in slots.tolist())
+            observations, outputs, actions, values = map(np.stack, zip(*rows, strict=True))
+            advantages = window.advantages[slots].astype(np.float32)
+            weights = window.weights(slots).astype(np.float32)
+            targets = advantages + values
+            yield Samples(observations, outputs, actions, values, advantages, targets, weights)
+
+
+def _estimated(settings: PPOSettings, rollout: Rollout) -> Samples:
+    advantages, targets = generalized_advantages(
+        rollout.rewards,
+        rollout.discounts,
+        rollout.values,
+        rollout.next_values,
+        rollout.ended,
+        settings.gae_lambda,
+    )
+    if settings.standardize_advantages:
+        advantages = standardize(advantages)
+    seen = (rollout.observations, rollout.outputs, rollout.actions, rollout.values)
+    return Samples(*seen, advantages, targets, np.ones_like(targets))
+
+
+def _single_steps(samples: Samples) -> Batch:
+    count = len(samples.values)
+    no_state = np.zeros((count, 0), np.float32)
+    return Batch(Samples(*(array[None] for array in samples)), no_state, np.zeros((1, count), bool))

@@ -1,0 +1,136 @@
+"""PPO's settings and presets."""
+
+import dataclasses
+from typing import Any
+
+from a3c_ps.config.actor_critic import ActorCriticSettings
+from a3c_ps.config.fields import setting
+from a3c_ps.config.schedules import schedule_points, scheduled
+from a3c_ps.config.settings import EnvKind
+from a3c_ps.errors import UsageError
+
+_DEFAULT_PIXELS: dict[str, Any] = {
+    "t_max": 32,
+    "gae_lambda": 0.9,
+    "standardize_advantages": True,
+    "learning_rate": 7e-4,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "adam_beta2": 0.99,
+    "optimizer_epsilon": 1e-7,
+    "max_steps": 1_000_000,
+}
+_DEFAULT_VECTOR: dict[str, Any] = {
+    "network": "mlp",
+    "shared_torso": False,
+    "lstm_size": 64,
+    "clip_rewards": False,
+    "reward_scale": 0.1,
+    "t_max": 64,
+    "passes": 6,
+    "batch_size": 256,
+    "discount": 0.98,
+    "standardize_advantages": True,
+    "clip_value": False,
+    "learning_rate": 2e-3,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "entropy_cost": 0.0,
+    "max_steps": 500_000,
+}
+_EPOCH = 6000 * 128 // 5  # In steps: 6000 updates of 128 samples, at 5 samples per step.
+_REFERENCE: dict[str, Any] = {
+    "envs_per_worker": 25,
+    "t_max": 5,
+    "sampling": "episode",
+    "standardize_advantages": True,
+    "trust_region": True,
+    "clip_range": 0.1,
+    "clip_schedule": "linear",
+    "probability_epsilon": 1e-8,
+    "entropy_epsilon": 1e-6,
+    "entropy_schedule": "0:1,0.08:1,0.08:0.5",
+    "learning_rate_schedule": "0:1,0.02:1,0.02:0.3,0.12:0.3,0.12:0.1",
+    "optimizer_epsilon": 1e-3,
+    "clip_norm": 0.0,
+    "clip_average_norm": 0.1,
+    "life_loss": False,
+    "initializer": "glorot",
+    "input_norm": "scale",
+    "max_steps": 1000 * _EPOCH,
+    "eval_every_steps": 6 * _EPOCH,
+    "eval_episodes": 2,
+    "eval_greedy": True,
+    "eval_epsilon": 0.001,
+}
+_REFERENCE_PIXELS: dict[str, Any] = {
+    "network": "nature",
+    "conv_padding": "same",
+    "dense_activation": "prelu",
+    "pseudo_counts": True,
+    "count_sync_steps": 15_360,
+}
+_REFERENCE_ATARI: dict[str, Any] = {"max_episode_steps": 60_000, "eval_stuck_steps": 30}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOSettings(ActorCriticSettings):
+    """PPO."""
+
+    implementation = "a3c_ps.agents.ppo:PPO"
+    presets = ("default", "reference")
+
+    sampling: str = setting(
+        "rollout",
+        "Learn from the fresh rollout, each game's previous episode, or a prioritised window.",
+        choices=("rollout", "episode", "window"),
+    )
+    batch_size: int = setting(128, "Samples per update.", minimum=1)
+    passes: int = setting(2, "rollout: passes over each rollout.", minimum=1)
+    replay_ratio: int = setting(5, "episode: samples drawn per step.", minimum=1)
+    queue_size: int = setting(10_240, "episode, window: the most samples that wait.", minimum=1)
+    window_size: int = setting(500, "window: steps kept of each game.", minimum=1)
+    window_draws: int = setting(2, "window: draws per step.", minimum=1)
+    window_floor: float = setting(
+        0.01, "window: the priority of a step before any reward.", above=0
+    )
+    window_decay: float = setting(
+        0.99, "window: how a reward's priority fades per step back.", minimum=0, maximum=1
+    )
+    clip_range: float = setting(0.2, "PPO's epsilon, before its schedule.", minimum=0, live=True)
+    clip_schedule: str = setting(
+        "constant",
+        "Factors over the run, as for the learning rate.",
+        syntax=schedule_points,
+        live=True,
+    )
+    clip_policy: bool = setting(True, "Clip the probability ratio.")
+    clip_value: bool = setting(True, "Clip the change of the value.")
+    clip_average_norm: float = setting(
+        0.0, "Clip each tensor's gradient to this norm per element; 0: off.", minimum=0
+    )
+    entropy_epsilon: float = setting(0.0, "Added to probabilities in the entropy.", minimum=0)
+    trust_region: bool = setting(False, "Hold each step near a moving average of the policy.")
+    trust_delta: float = setting(1.0, "The trust region's size.", minimum=0)
+    average_decay: float = setting(0.99, "That average's decay per update.", minimum=0, maximum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sampling != "rollout" and self.lstm:
+            raise UsageError(
+                f"--lstm needs --sampling=rollout: {self.sampling} draws single steps."
+            )
+        if self.sampling != "rollout" and self.queue_size < self.batch_size:
+            raise UsageError(
+                f"--queue_size={self.queue_size} must be at least --batch_size={self.batch_size}."
+            )
+
+    def scheduled(self, progress: float) -> dict[str, float]:
+        clip_range = scheduled(self.clip_range, self.clip_schedule, progress)
+        return super().scheduled(progress) | {"clip_range": clip_range}
+
+    @classmethod
+    def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
+        if preset == "default":
+            return dict(_DEFAULT_VECTOR if kind is EnvKind.VECTOR else _DEFAULT_PIXELS)
+        if kind is EnvKind.VECTOR:
+            return _REFERENCE | {"network": "mlp"}
+        return _REFERENCE | _REFERENCE_PIXELS | (_REFERENCE_ATARI if kind is EnvKind.ATARI else {})
