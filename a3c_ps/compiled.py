@@ -1,7 +1,7 @@
 """A TensorFlow function with one fixed signature."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -24,9 +24,6 @@ class Compiled:
         _KEPT.append((self._function, concrete))
         return concrete
 
-    def tensors(self, arguments: Sequence[Any]) -> list[tf.Tensor]:
-        pairs = zip(arguments, self._signature, strict=True)
-        return [tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs]
-
     def __call__(self, *arguments: Any) -> Any:
-        return self.concrete(*self.tensors(arguments))
+        pairs = zip(arguments, self._signature, strict=True)
+        return self.concrete(*(tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs))

@@ -55,7 +55,8 @@ def main() -> None:
         if not logdir.exists():
             given = (f"--env={options.env}", f"--seed={seed}", f"--target_score={options.score}")
             with launched(logdir, *given, *flags) as run:
-                run.process.wait()
+                if run.process.wait():
+                    raise SystemExit(f"Seed {seed} did not finish.")
         curves[seed] = curve(logdir)
         reached = curves[seed][curves[seed][:, 2] >= options.score]
         arrivals.append(reached[0, :2] if len(reached) else (np.inf, np.inf))

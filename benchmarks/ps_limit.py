@@ -73,6 +73,7 @@ def main() -> None:
     for index in range(8):
         ours, theirs = forks.Pipe()
         forks.Process(target=client, args=(index, theirs), daemon=True).start()
+        theirs.close()
         ours.recv()
         pipes.append(ours)
     ps = psutil.Process(server.pid)

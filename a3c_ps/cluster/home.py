@@ -26,8 +26,9 @@ class Home(abc.ABC):
 
     @abc.abstractmethod
     def on(self, shard: int) -> contextlib.AbstractContextManager[object]:
-        """Runs the operations inside on a shard."""
+        """Runs the operations inside on a shard. For rare use: `function` is much cheaper."""
 
+    @abc.abstractmethod
     def function(
         self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec
     ) -> Callable[..., Any]:
@@ -35,19 +36,6 @@ class Home(abc.ABC):
 
         `body` may touch that shard's variables only, so that a ps never has to dial anyone.
         """
-        compiled = Compiled(body, *signature)
-
-        def call(*arguments: Any) -> Any:
-            with tf.device("CPU:0"):
-                tensors = compiled.tensors(arguments)
-            with self.on(shard):
-                return tf.nest.map_structure(_fetch, compiled.concrete(*tensors))
-
-        return call
-
-
-def _fetch(tensor: tf.Tensor | None) -> Any:
-    return None if tensor is None else tensor.numpy()
 
 
 class LocalHome(Home):
@@ -68,3 +56,15 @@ class LocalHome(Home):
 
     def on(self, shard: int) -> contextlib.AbstractContextManager[object]:
         return tf.device("CPU:0")
+
+    def function(
+        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec
+    ) -> Callable[..., Any]:
+        compiled = Compiled(body, *signature)
+
+        def call(*arguments: Any) -> Any:
+            with self.on(shard):
+                results = compiled(*arguments)
+            return None if results is None else tf.nest.map_structure(lambda t: t.numpy(), results)
+
+        return call

@@ -5,6 +5,7 @@ any other task may die or join without this one noticing.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
 from a3c_ps.cluster.home import CONTAINER, Home
 from a3c_ps.cluster.states import StoreError
+from a3c_ps.compiled import Compiled
 from a3c_ps.errors import describe
 
 Watch = Callable[[str], contextlib.AbstractContextManager[object]]
@@ -34,6 +36,7 @@ class RemoteHome(Home):
         self.shards = len(addresses)
         self._names = [f"ps {i} ({address})" for i, address in enumerate(addresses)]
         self._watch = watch
+        self._lookups: dict[object, Callable[[], tf.Tensor]] = {}
         # The strategy insists on a worker job. This idle server is all of it that this task sees.
         idle = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
         self._server = tf.distribute.Server({"worker": ["localhost:0"]}, config=idle)
@@ -58,13 +61,58 @@ class RemoteHome(Home):
         with self._calling(self._names[shard]), tf.device(self._anchors[shard].device):
             yield
 
+    def function(
+        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec
+    ) -> Callable[..., Any]:
+        """One request and one response, with the tensors inside them.
+
+        Calling `body` under the ps's device would cost a request per argument and per result, and
+        the ps would keep 2 kB for good for each result that is fetched.
+        """
+        inner = Compiled(body, *signature)
+
+        def on_ps(_: tf.Tensor, *arguments: tf.Tensor) -> list[tf.Tensor]:
+            # A handle cannot travel as an argument, so each is looked up again by its name.
+            lookups = [self._lookups[handle.ref()] for handle in inner.concrete.captured_inputs]
+            results = tf.raw_ops.StatefulPartitionedCall(
+                args=[*arguments, *(lookup() for lookup in lookups)],
+                Tout=[output.dtype for output in inner.concrete.outputs],
+                f=inner.concrete,
+            )
+            return results if inner.concrete.outputs else [tf.constant(True)]
+
+        # `RemoteCall` insists on at least one argument and one result.
+        remote = Compiled(on_ps, tf.TensorSpec((), tf.bool), *signature)
+
+        def send(*arguments: tf.Tensor) -> list[tf.Tensor]:
+            target, types = self._anchors[shard].device, [o.dtype for o in remote.concrete.outputs]
+            return tf.raw_ops.RemoteCall(
+                target=target, args=[True, *arguments], Tout=types, f=remote.concrete
+            )
+
+        local = Compiled(send, *signature)
+
+        def call(*arguments: Any) -> Any:
+            with self._calling(self._names[shard]), tf.device("CPU:0"):
+                results = [tensor.numpy() for tensor in local(*arguments)]
+            shape = inner.concrete.structured_outputs
+            return None if shape is None else tf.nest.pack_sequence_as(shape, results)
+
+        return call
+
     def _named(self, name: str, shape: Sequence[int], dtype: tf.DType, beside: Any = None) -> Any:
         """Eager variables are anonymous; a shared name makes all tasks find the same one."""
 
         def create(*_: object, **__: object) -> BaseResourceVariable:
-            handle = tf.raw_ops.VarHandleOp(
-                dtype=dtype, shape=shape, shared_name=name, container=CONTAINER
+            lookup = functools.partial(
+                tf.raw_ops.VarHandleOp,
+                dtype=dtype,
+                shape=shape,
+                shared_name=name,
+                container=CONTAINER,
             )
+            handle = lookup()
+            self._lookups[handle.ref()] = lookup
             return BaseResourceVariable(
                 handle=handle,
                 handle_name=name,

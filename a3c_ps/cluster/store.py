@@ -19,11 +19,13 @@ class Store:
             name: control.home.variable(0, CONSTANTS + name, shape, tf.float32)
             for name, shape in layout.constants.items()
         }
+        self._read_constants = control.home.function(
+            0, lambda: {name: variable.read_value() for name, variable in self._constants.items()}
+        )
         self.tables = {name: Table(control.home, name, s) for name, s in layout.tables.items()}
 
     def constants(self) -> Tensors:
-        with self.control.home.on(0):
-            return {name: variable.numpy() for name, variable in self._constants.items()}
+        return dict(self._read_constants())
 
     def read(self) -> Tensors:
         """Every tensor that a checkpoint holds."""
@@ -52,4 +54,4 @@ class Table:
         variable = home.variable(shard, TABLES + name, shape, tf.int64)
         self.add = home.function(shard, lambda more: variable.assign_add(more), spec)
         self.read = home.function(shard, lambda: variable.read_value())
-        self.write = home.function(shard, lambda new: variable.assign(new, read_value=False), spec)
+        self.write = home.function(shard, lambda new: tf.size(variable.assign(new)), spec)

@@ -17,7 +17,6 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "learning_rate_schedule": "0:1,1:0.1",
     "adam_beta2": 0.99,
     "optimizer_epsilon": 1e-7,
-    "max_steps": 1_000_000,
 }
 _DEFAULT_VECTOR: dict[str, Any] = {
     "network": "mlp",
