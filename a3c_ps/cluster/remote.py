@@ -71,7 +71,7 @@ class RemoteHome(Home):
         """
         inner = Compiled(body, *signature)
 
-        def on_ps(_: tf.Tensor, *arguments: tf.Tensor) -> list[tf.Tensor]:
+        def on_ps(filler: tf.Tensor, *arguments: tf.Tensor) -> list[tf.Tensor]:
             # A handle cannot travel as an argument, so each is looked up again by its name.
             lookups = [self._lookups[handle.ref()] for handle in inner.concrete.captured_inputs]
             results = tf.raw_ops.StatefulPartitionedCall(

@@ -42,7 +42,10 @@ class Policy:
         return np.zeros((count, self.model.state_size), np.float32)
 
     def __call__(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
-        joined = self.forward(observations, state).numpy()
+        count = len(observations)
+        if count == 1:  # oneDNN multiplies one row about 15 times as slowly as two.
+            observations, state = observations.repeat(2, axis=0), state.repeat(2, axis=0)
+        joined = self.forward(observations, state).numpy()[:count]
         if not np.isfinite(joined).all():
             raise RunError("The network's output is not finite: try a lower --learning_rate")
         actions = self.model.spec.actions.outputs

@@ -178,6 +178,7 @@ class Chief:
         self._control.mark(Phase.FINISHED, self._generation.stamp)
         self._folder.stop_request.unlink(missing_ok=True)
         if self._settings.eval_every:
+            log.info("Saved. Playing a last evaluation, which Ctrl-C skips.")
             self._evaluator.start(checkpoint)
             deadline = time.monotonic() + self._context.options.wait_timeout
             while self._evaluator.is_busy and self._context.halt.code is None:
