@@ -32,7 +32,7 @@ def has_connected(run: Launched) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--kills", type=int, default=80)
+    parser.add_argument("--kills", type=int, default=55)
     options = parser.parse_args()
     sizes = collections.defaultdict(list)  # By the ps's process.
     with launched(options.out, *RUN) as run:

@@ -49,7 +49,7 @@ def own_speed(seconds: float) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=40, help="of timing, for each")
+    parser.add_argument("--seconds", type=float, default=25, help="of timing, for each")
     seconds = parser.parse_args().seconds
     peer_python()
     dummy = peer_speed(seconds, "dummy")

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import pytest
 from harness import until
-from inprocess import settings_for
 
+from a3c_ps.config.a3c import A3CSettings
 from a3c_ps.config.schedules import Timeline
 from a3c_ps.config.settings import ChiefSettings
 from a3c_ps.errors import RunError, UsageError
@@ -104,8 +104,9 @@ def test_sigkill_during_a_save(lab):
         time.sleep(0.01)
         saver.signal(signal.SIGSTOP)
         time.sleep(0.05)
-        return checkpoints.paths() and list(lab.path.glob("*.partial"))
+        return list(lab.path.glob("*.partial"))
 
+    until(checkpoints.paths, "a first save")
     until(caught_writing, "a save in progress")
     saver.signal(signal.SIGKILL)
     saver.wait()
@@ -150,7 +151,7 @@ def test_a_video_is_webm_that_decodes(tmp_path):
 
 def test_a_later_format_is_refused(tmp_path):
     folder = RunFolder(tmp_path)
-    folder.write_config(RunConfig(settings_for("CartPole-v1")))
+    folder.write_config(RunConfig(A3CSettings()))
     stored = json.loads(folder.config_file.read_text())
     assert stored["versions"].keys() >= {"tensorflow", "ale-py", "a3c_ps"}
     folder.config_file.write_text(json.dumps(stored | {"format_version": 99}))
@@ -169,7 +170,7 @@ def test_a_later_format_is_refused(tmp_path):
 )
 def test_status_judges_the_run(lab, locked, age, stalled_in, state, code):
     lock = lab.folder.try_lock()
-    lab.folder.write_config(RunConfig(settings_for("CartPole-v1")))
+    lab.folder.write_config(RunConfig(A3CSettings()))
     if not locked:
         os.close(lock)
     now = time.time()
