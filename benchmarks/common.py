@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
+from a3c_ps.config.settings import SCORE_WINDOW
 from a3c_ps.runs import files
 from a3c_ps.runs.folder import RunFolder
 from a3c_ps.runs.status import current_status
@@ -70,3 +72,13 @@ def launched(logdir: Path, *flags: str) -> Iterator[Launched]:
         if run.is_running:
             os.kill(run.process.pid, signal.SIGTERM)
         run.process.wait()
+
+
+def curve(logdir: Path) -> np.ndarray:
+    """Rows of steps, training seconds and the mean of the last games, once there are enough."""
+    rows = [
+        (r["steps"], r["seconds"], r["score"]) for r in files.read_rows(logdir / "episodes.jsonl")
+    ]
+    steps, seconds, scores = np.array(rows).T
+    means = np.convolve(scores, np.ones(SCORE_WINDOW), "valid") / SCORE_WINDOW
+    return np.stack([steps[SCORE_WINDOW - 1 :], seconds[SCORE_WINDOW - 1 :], means], axis=1)

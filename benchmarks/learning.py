@@ -11,20 +11,9 @@ from pathlib import Path
 
 import matplotlib.figure
 import numpy as np
-from common import launched
+from common import curve, launched
 
 from a3c_ps.config.settings import SCORE_WINDOW
-from a3c_ps.runs import files
-
-
-def curve(logdir: Path) -> np.ndarray:
-    """Rows of steps, training seconds and the mean of the last games, once there are enough."""
-    rows = [
-        (r["steps"], r["seconds"], r["score"]) for r in files.read_rows(logdir / "episodes.jsonl")
-    ]
-    steps, seconds, scores = np.array(rows).T
-    means = np.convolve(scores, np.ones(SCORE_WINDOW), "valid") / SCORE_WINDOW
-    return np.stack([steps[SCORE_WINDOW - 1 :], seconds[SCORE_WINDOW - 1 :], means], axis=1)
 
 
 def draw(curves: dict[int, np.ndarray], title: str, score: float, path: Path) -> None:

@@ -1,6 +1,7 @@
-"""Steps per second against Stable-Baselines3's A2C, on Pong with the nature network.
+"""Steps per second on Pong, as ratios within one run.
 
-    python benchmarks/speed.py
+    python benchmarks/speed.py a3c | ppo           against Stable-Baselines3, on the nature network
+    python benchmarks/speed.py counts | columns    what the feature costs PPO with its defaults
 
 The peer gets a virtual environment of its own, and the faster of its two ways to step games.
 """
@@ -11,11 +12,30 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import launched
+from common import A3C_PS, launched
+
+from a3c_ps.config.ppo import PPOSettings
+from a3c_ps.config.settings import EnvKind
 
 HERE = Path(__file__).parent
 PEER = ("stable-baselines3==2.9.2", "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless")
+PONG = "--env=PongNoFrameskip-v4"
+WORKERS = 2
 WARM_UP = 5.0
+
+
+def peer_options(agent: str) -> dict[str, float]:
+    """The same games in all, and the same passes and batches."""
+    if agent == "a3c":
+        return {"games": 16, "ent_coef": 0.01, "vf_coef": 0.25}
+    ppo = PPOSettings(**PPOSettings.preset_values("default", EnvKind.ATARI))
+    games = WORKERS * ppo.envs_per_worker
+    return {
+        "games": games,
+        "n_steps": ppo.t_max,
+        "n_epochs": ppo.passes,
+        "batch_size": ppo.batch_size,
+    }
 
 
 def peer_python() -> Path:
@@ -27,37 +47,58 @@ def peer_python() -> Path:
     return venv / "bin/python"
 
 
-def peer_speed(seconds: float, stepping: str) -> float:
-    command = [str(peer_python()), str(HERE / "peer_a2c.py"), str(seconds), stepping]
-    return float(subprocess.check_output(command).split()[-1])
+def peer_speed(agent: str, seconds: float, stepping: str) -> float:
+    command = [str(peer_python()), str(HERE / "peer_sb3.py"), agent, str(seconds), stepping]
+    options = [f"{key}={value}" for key, value in peer_options(agent).items()]
+    speed = float(subprocess.check_output([*command, *options]).split()[-1])
+    print(f"Stable-Baselines3, {stepping}: {speed:.0f} steps/s")
+    return speed
 
 
-def own_speed(seconds: float) -> tuple[float, float]:
-    """Steps per second, and the largest task's megabytes."""
-    flags = ("--env=PongNoFrameskip-v4", "--network=nature", "--ps=1", "--workers=2")
+def own_speed(seconds: float, *flags: str) -> float:
     limits = (f"--max_seconds={WARM_UP + seconds + 3}", "--eval_every=0")
     with (
         tempfile.TemporaryDirectory() as scratch,
-        launched(Path(scratch, "run"), *flags, *limits) as run,
+        launched(Path(scratch, "run"), PONG, f"--workers={WORKERS}", *flags, *limits) as run,
     ):
         run.until(lambda: run.status()["seconds"] >= seconds)
         megabytes = max(run.megabytes().values())
         run.process.wait()
         first, *_, last, _ = [row for row in run.rows("metrics") if row["seconds"] >= WARM_UP]
-    return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"]), megabytes
+    speed: float = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
+    print(f"a3c_ps {' '.join(flags)}: {speed:.0f} steps/s, largest task {megabytes:.0f} MB")
+    return speed
+
+
+def against_peer(agent: str, seconds: float) -> float:
+    peer_python()
+    dummy = peer_speed(agent, seconds, "dummy")
+    own = own_speed(seconds, f"--agent={agent}", "--network=nature")
+    return own / max(dummy, peer_speed(agent, seconds, "subprocess"))
+
+
+def against_plain(flag: str, seconds: float) -> float:
+    """The plain run goes before and after, which evens out the machine's drift."""
+    before = own_speed(seconds, "--agent=ppo")
+    own = own_speed(seconds, "--agent=ppo", flag)
+    return 2 * own / (before + own_speed(seconds, "--agent=ppo"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("subject", choices=("a3c", "ppo", "counts", "columns"))
     parser.add_argument("--seconds", type=float, default=25, help="of timing, for each")
-    seconds = parser.parse_args().seconds
-    peer_python()
-    dummy = peer_speed(seconds, "dummy")
-    own, megabytes = own_speed(seconds)
-    subprocesses = peer_speed(seconds, "subprocess")
-    print(f"Stable-Baselines3 A2C: {dummy:.0f} steps/s in one process, {subprocesses:.0f} in many")
-    print(f"a3c_ps, 1 ps and 2 workers: {own:.0f} steps/s, largest task {megabytes:.0f} MB")
-    print(f"ratio: {own / max(dummy, subprocesses):.2f}")
+    options = parser.parse_args()
+    if options.subject == "counts":
+        ratio = against_plain("--pseudo_counts", options.seconds)
+    elif options.subject == "columns":
+        with tempfile.TemporaryDirectory() as source:
+            brief = ("--agent=ppo", PONG, "--max_steps=1000", "--eval_every=0")
+            subprocess.run([*A3C_PS, "train", f"--logdir={source}", *brief], check=True)
+            ratio = against_plain(f"--columns={source}", options.seconds)
+    else:
+        ratio = against_peer(options.subject, options.seconds)
+    print(f"ratio: {ratio:.2f}")
 
 
 if __name__ == "__main__":

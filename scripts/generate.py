@@ -44,14 +44,11 @@ def flag_table(fields: list[Field]) -> list[str]:
     return lines
 
 
-def preset_table(agent: str) -> list[str]:
+def preset_table(agent: str, preset: str) -> list[str]:
     cls = AGENTS[agent]
-    columns = {
-        f"{preset}, {kind.value}": cls.preset_values(preset, kind)
-        for preset in cls.presets
-        for kind in EnvKind
-    }
-    lines = ["", f"## Presets of `{agent}`", "", "An empty cell keeps the default above.", ""]
+    columns = {kind.value: cls.preset_values(preset, kind) for kind in EnvKind}
+    lines = ["", f"### `--agent={agent} --preset={preset}`", ""]
+    lines += [f"Without `--env`, it plays `{cls.preset_env(preset)}`.", ""]
     lines += [f"| Flag | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
     for name in fields_of(cls):
         if any(name in values for values in columns.values()):
@@ -66,8 +63,15 @@ def flags_page() -> str:
     classes = (FolderOptions, *AGENTS.values(), *hosts)
     fields = {(f.group, f.name): f for cls in classes for f in fields_of(cls).values()}
     lines = flag_table(list(fields.values()))
-    for agent in AGENTS:
-        lines += preset_table(agent)
+    lines += [
+        "",
+        "## Presets",
+        "",
+        "By kind of environment. An empty cell keeps the default above.",
+    ]
+    for agent, cls in AGENTS.items():
+        for preset in cls.presets:
+            lines += preset_table(agent, preset)
     return introduction + "\n".join([MARKER, *lines]) + "\n"
 
 

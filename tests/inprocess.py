@@ -1,9 +1,12 @@
 """Runs an agent's real loop on a store in the test's own process, with no chief."""
 
+from pathlib import Path
+
 import numpy as np
 
 from a3c_ps.agents.actor import Actor
 from a3c_ps.agents.base import create_agent
+from a3c_ps.agents.transfer import attach_sources
 from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.home import LocalHome
 from a3c_ps.cluster.states import Phase
@@ -12,7 +15,7 @@ from a3c_ps.runtime.resolve import resolve
 
 
 def settings_for(env, **given):
-    return resolve({"env": env, **given})[0]
+    return attach_sources(*resolve({"env": env, **given}), Path("nowhere"))
 
 
 class Solo:

@@ -9,9 +9,13 @@ from inprocess import settings_for
 from a3c_ps.envs.actions import adapt_actions
 from a3c_ps.envs.atari_native import NativeAtari
 from a3c_ps.envs.base import Scoreboard
-from a3c_ps.envs.factory import make_batch, make_gym_batch
+from a3c_ps.envs.factory import batch_of, make_batch, make_game
 from a3c_ps.envs.frames import Frames
 from a3c_ps.errors import RunError, UsageError
+
+
+def make_gym_batch(settings, count):
+    return batch_of([make_game(settings) for _ in range(count)], settings)
 
 
 def started(settings, count=1, make=make_batch, seed=0):
@@ -156,3 +160,25 @@ def test_box_actions_are_scaled_to_the_bounds_and_clipped():
     assert (space.width, space.outputs) == (2, 4)
     assert translate(np.array([0.5, 7])).tolist() == [7.5, 7]
     assert translate(np.array([-3, -7])).tolist() == [0, -7]
+
+
+def pong_frame(**given):
+    envs = make_batch(settings_for("pong", noop_max=0, width=80, height=105, **given), 1)
+    envs.reset(np.random.default_rng(0))
+    return [envs.step(np.zeros((1, 1), int)) for _ in range(20)][-1].observations[0, -1].astype(int)
+
+
+def test_variants_change_the_picture_as_they_say():
+    plain = pong_frame()
+    assert (pong_frame(variant="hflip") == plain[:, ::-1]).all()
+    assert (pong_frame(variant="VFlip, hflip") == plain[::-1, ::-1]).all()
+    noise = pong_frame(variant="noise", variant_noise=5) - plain
+    assert noise.std() == pytest.approx(5, rel=0.05)
+    assert (pong_frame(variant="noise", variant_noise=5, seed=1) - plain == noise).all()
+    for name, shade in (("black", 0), ("white", 255)):
+        frame = pong_frame(variant=name)
+        assert np.median(frame) == shade
+        assert (frame[-5:] == plain[-5:]).all()  # The wall.
+    zoomed = pong_frame(variant="zoom", variant_zoom=0.5)
+    rows, columns = np.nonzero(zoomed != np.median(plain))
+    assert (np.ptp(rows), np.ptp(columns)) == (pytest.approx(52, abs=2), pytest.approx(40, abs=2))

@@ -7,14 +7,14 @@ import tensorflow as tf
 
 from a3c_ps.agents.actor import Actor, Rollout
 from a3c_ps.agents.base import Job
-from a3c_ps.agents.policy_agent import POLICY, PolicyAgent
-from a3c_ps.cluster.layout import Group
+from a3c_ps.agents.policy_agent import PolicyAgent
+from a3c_ps.cluster.layout import POLICY, Group
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.a3c import A3CSettings
 from a3c_ps.networks.policy import Policy, merge_time
 from a3c_ps.rl import losses
 from a3c_ps.rl.distributions import distribution
-from a3c_ps.rl.gradients import clip_by_norm
+from a3c_ps.rl.gradients import clip_by_norm, clip_elements
 from a3c_ps.rl.returns import Estimates, generalized_advantages, standardize, vtrace
 
 _TERMS = ("policy_loss", "value_loss", "entropy")
@@ -36,6 +36,7 @@ class A3C(PolicyAgent[A3CSettings]):
                     policy.weights.load(job.pull(POLICY))
                 job.record_terms(learner.accumulate(rollout, now["entropy_cost"]))
             gradients = learner.take()
+            clip_elements(gradients, settings.clip_elements)
             norm = np.hypot.reduce([clip_by_norm(row, settings.clip_norm) for row in gradients])
             job.record_terms(now | {"gradient_norm": norm})
             policy.weights.load(job.push(POLICY, gradients, now["learning_rate"]))

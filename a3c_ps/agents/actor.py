@@ -10,6 +10,8 @@ from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, Scoreboard
 from a3c_ps.networks.policy import Policy
 
+_LATERALS_EVERY = 4  # Rollouts. Measuring them costs about as much as a step.
+
 
 class Rollout(NamedTuple):
     """All [T, B, ...], but for `first_state`."""
@@ -36,10 +38,14 @@ class Actor:
         self._bonus = CountBonus(settings, job) if settings.pseudo_counts else None
         self._observations = envs.reset(job.random)
         self._state = policy.initial_state(envs.count)
+        self._rollouts = 0
 
     def unroll(self, length: int, stop_at_end: bool = False) -> Rollout:
         settings, first_state = self._settings, self._state
         rows, final_values = [], []
+        if settings.frozen and self._rollouts % _LATERALS_EVERY == 0:
+            self._job.record_terms(self._policy.lateral_terms(self._observations, self._state))
+        self._rollouts += 1
         for t in range(length):
             outputs, values, state = self._policy(self._observations, self._state)
             actions = self._envs.spec.actions.sample(outputs, self._job.random)

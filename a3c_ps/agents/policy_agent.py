@@ -7,15 +7,25 @@ import numpy as np
 
 from a3c_ps.agents.base import Agent, Job
 from a3c_ps.agents.exploration import COUNTS, counts_shape
-from a3c_ps.cluster.layout import CONSTANTS, Group, Layout, Tensors, prefixed, under, weights_of
+from a3c_ps.agents.transfer import inherit
+from a3c_ps.cluster.layout import (
+    CONSTANTS,
+    POLICY,
+    Group,
+    Layout,
+    Tensors,
+    prefixed,
+    under,
+    weights_of,
+)
 from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec
 from a3c_ps.envs.factory import make_batch, spec_of
+from a3c_ps.errors import UsageError
 from a3c_ps.networks.inputs import input_statistics
 from a3c_ps.networks.policy import Policy
 from a3c_ps.rl.action_spaces import Choices
 
-POLICY = "policy"
 _STATISTICS_GAMES = 4
 
 
@@ -67,9 +77,14 @@ class PolicyAgent(Agent[PolicySettings]):
 
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         weights = Policy(self.settings, self.spec, random).weights
-        if self.settings.input_norm == "standardize":
+        if self.settings.input_norm == "standardize" and not self.settings.init_from:
             weights.write(input_statistics(self._random_frames(random), self.spec))
         values, trainable = weights.read(), weights.shapes(trainable=True)
+        frozen, inherited = inherit(self.settings, self.spec)
+        if frozen != self.settings.frozen:
+            raise UsageError("A source has changed since this run began. Start over with --reset.")
+        # What does not fit is the policy's last layer, where the actions differ.
+        values |= {n: v for n, v in inherited.items() if n in values and v.shape == values[n].shape}
         constants = {name: value for name, value in values.items() if name not in trainable}
         learnt = {name: values[name] for name in trainable}
         return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
@@ -80,6 +95,8 @@ class PolicyAgent(Agent[PolicySettings]):
     def summary(self) -> str:
         spec = self.spec
         heading = f"{self.settings.network}: {spec.dtype}{list(spec.shape)} to {spec.actions}"
+        for place, column in enumerate(self.settings.frozen_columns()):
+            heading += f"\ncolumn {place}: {column.describe()}"
         return f"{heading}\n\n{self.policy.weights.table()}\n"
 
     def graph(self) -> bytes:

@@ -7,15 +7,15 @@ import tensorflow as tf
 
 from a3c_ps.agents.actor import Actor
 from a3c_ps.agents.base import Job
-from a3c_ps.agents.policy_agent import POLICY, PolicyAgent
+from a3c_ps.agents.policy_agent import PolicyAgent
 from a3c_ps.agents.samplers import Batch, Samples, make_sampler
-from a3c_ps.cluster.layout import Group
+from a3c_ps.cluster.layout import POLICY, Group
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.networks.policy import Policy, merge_time
 from a3c_ps.rl import losses
 from a3c_ps.rl.distributions import distribution
-from a3c_ps.rl.gradients import clip_by_average_norm, clip_by_norm
+from a3c_ps.rl.gradients import clip_by_average_norm, clip_by_norm, clip_elements
 
 _TERMS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence")
 _NO_CLIP = 1e9
@@ -33,7 +33,7 @@ class PPO(PolicyAgent[PPOSettings]):
         average = None
         if settings.trust_region:
             average = Policy(settings, envs.spec)
-            average.weights.write(job.constants())
+            average.weights.write(policy.weights.read())
         learner = Learner(settings, policy, average)
         while job.keep_going():
             rollout = actor.unroll(settings.t_max)
@@ -44,6 +44,7 @@ class PPO(PolicyAgent[PPOSettings]):
                     average.weights.load(job.pull_average(POLICY))
                 now = job.scheduled()
                 gradient, terms = learner.gradient(batch, now["entropy_cost"], now["clip_range"])
+                clip_elements(gradient, settings.clip_elements)
                 clip_by_average_norm(gradient, policy.weights.sizes, settings.clip_average_norm)
                 norm = clip_by_norm(gradient, settings.clip_norm)
                 job.record_terms(terms | now | {"gradient_norm": norm})

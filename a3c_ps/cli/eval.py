@@ -1,4 +1,4 @@
-"""usage: a3c-ps eval --logdir=D [--episodes=N] [--json]
+"""usage: a3c-ps eval --logdir=D [--episodes=N] [--column=N] [--json]
 
 Plays whole games from a run's newest checkpoint, sampling actions as in training, and prints the
 raw scores. The run may still be training; its folder is only read.
@@ -20,6 +20,9 @@ class EvalOptions(ReadOptions):
     """Evaluation."""
 
     episodes: int = setting(10, "Games to play.", minimum=1)
+    column: int | None = setting(
+        None, "Play this frozen column on its own task. model.txt lists them.", minimum=0
+    )
 
 
 def usage(arguments: Sequence[str]) -> str:
@@ -30,6 +33,7 @@ def run(arguments: Sequence[str]) -> int:
     options = flags.parse(arguments, EvalOptions).build(EvalOptions)
     folder, settings = open_folder(options)
 
+    from a3c_ps.agents.transfer import earlier_run
     from a3c_ps.cli.quiet import divert_native_output
     from a3c_ps.runs.checkpoints import Checkpoints
     from a3c_ps.runs.logs import TaskLog
@@ -37,6 +41,8 @@ def run(arguments: Sequence[str]) -> int:
     checkpoint = Checkpoints(folder.checkpoints).newest()
     if checkpoint is None:
         raise UsageError(f"{folder.path} has no checkpoint yet. Train first.")
+    if options.column is not None:
+        settings, checkpoint = earlier_run(settings, checkpoint, options.column)
     divert_native_output(TaskLog(None, "eval"))
 
     from a3c_ps.agents.base import create_agent

@@ -48,6 +48,7 @@ class Layout:
 
 CONSTANTS = "constants/"
 TABLES = "tables/"
+POLICY = "policy"  # The group of an agent's actor-critic.
 
 
 def weights_of(group: str) -> str:

@@ -1,11 +1,16 @@
 """A3C's settings and presets."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
-from a3c_ps.config.actor_critic import ActorCriticSettings
+from a3c_ps.config.actor_critic import (
+    PROGRESSIVE_NETWORK,
+    PROGRESSIVE_TORSO,
+    VECTOR_DEFAULTS,
+    ActorCriticSettings,
+)
 from a3c_ps.config.fields import setting
-from a3c_ps.config.settings import EnvKind
+from a3c_ps.config.settings import Preset
 
 _DEFAULT_PIXELS: dict[str, Any] = {
     "envs_per_worker": 8,
@@ -19,19 +24,7 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "adam_beta2": 0.99,
     "optimizer_epsilon": 1e-7,
 }
-_DEFAULT_VECTOR: dict[str, Any] = {
-    "network": "mlp",
-    "shared_torso": False,
-    "lstm_size": 64,
-    "clip_rewards": False,
-    "reward_scale": 0.1,
-    "envs_per_worker": 16,
-    "t_max": 16,
-    "learning_rate": 2e-3,
-    "learning_rate_schedule": "0:1,1:0.1",
-    "entropy_cost": 0.002,
-    "max_steps": 500_000,
-}
+_DEFAULT_VECTOR = VECTOR_DEFAULTS | {"envs_per_worker": 16, "t_max": 16, "entropy_cost": 0.002}
 _REFERENCE: dict[str, Any] = {
     "envs_per_worker": 1,
     "t_max": 5,
@@ -65,6 +58,29 @@ _REFERENCE_ATARI: dict[str, Any] = {
     "fire_reset": False,
     "max_pool": False,
 }
+_PROGRESSIVE: dict[str, Any] = PROGRESSIVE_NETWORK | {
+    "envs_per_worker": 1,
+    "t_max": 8,
+    "cut_rollouts": True,
+    "discount": 0.95,
+    "gae_lambda": 1.0,
+    "loss_reduction": "sum",
+    "probability_epsilon": 1e-8,
+    "optimizer": "rmsprop",
+    "learning_rate": 5e-4,
+    "rmsprop_decay": 0.9,
+    "optimizer_epsilon": 1e-10,
+    "use_locking": False,
+    "clip_norm": 0.0,
+    "clip_elements": 40.0,
+    "life_loss": False,
+    "max_steps": 10_000_000,
+    "eval_every_steps": 80,  # 10 updates.
+    "eval_episodes": 10,
+    "eval_max_steps": 1000,
+    "keep_checkpoints": 3,
+}
+_PROGRESSIVE_ATARI = {"frame_skip": "4", "noop_max": 0, "fire_reset": False, "max_pool": False}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,7 +88,18 @@ class A3CSettings(ActorCriticSettings):
     """A3C."""
 
     implementation = "a3c_ps.agents.a3c:A3C"
-    presets = ("default", "reference")
+    presets: ClassVar = {
+        "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
+        "reference": Preset(
+            env="Breakout-v0", always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI
+        ),
+        "progressive_reference": Preset(
+            env="Breakout-v0",
+            always=_PROGRESSIVE,
+            pixels=PROGRESSIVE_TORSO,
+            atari=_PROGRESSIVE_ATARI,
+        ),
+    }
 
     cut_rollouts: bool = setting(False, "End a rollout early when a game or a life ends.")
     rollouts_per_update: int = setting(1, "Rollouts whose gradients make one push.", minimum=1)
@@ -85,15 +112,3 @@ class A3CSettings(ActorCriticSettings):
     vtrace: bool = setting(False, "Learn on fresh weights, and correct for the older actions.")
     vtrace_rho: float = setting(1.0, "V-trace's cap on the ratios in errors.", above=0)
     vtrace_c: float = setting(1.0, "V-trace's cap on the ratios in traces.", above=0)
-
-    @classmethod
-    def preset_env(cls, preset: str) -> str:
-        return "Breakout-v0" if preset == "reference" else cls.env
-
-    @classmethod
-    def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
-        if preset == "default":
-            return dict(_DEFAULT_VECTOR if kind is EnvKind.VECTOR else _DEFAULT_PIXELS)
-        if kind is EnvKind.VECTOR:
-            return _REFERENCE | {"network": "mlp"}
-        return _REFERENCE | _REFERENCE_PIXELS | (_REFERENCE_ATARI if kind is EnvKind.ATARI else {})

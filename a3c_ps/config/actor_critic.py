@@ -1,11 +1,33 @@
 """The settings that A3C and PPO share."""
 
 import dataclasses
+from typing import Any
 
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.schedules import schedule_points, scheduled
 from a3c_ps.config.settings import EnvKind, Settings
+from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.errors import UsageError
+
+VECTOR_DEFAULTS: dict[str, Any] = {
+    "shared_torso": False,
+    "lstm_size": 64,
+    "clip_rewards": False,
+    "reward_scale": 0.1,
+    "learning_rate": 2e-3,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "max_steps": 500_000,
+}
+# The network of `--preset=progressive_reference`.
+PROGRESSIVE_NETWORK: dict[str, Any] = {
+    "laterals": "single",
+    "lateral_scale": 1.0,
+    "adapter_width": 1.0,
+    "head_size": 256,
+    "initializer": "fan_in",
+    "input_norm": "scale",
+}
+PROGRESSIVE_TORSO: dict[str, Any] = {"network": "nips", "conv_padding": "valid"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +47,7 @@ class CountSettings(Checked):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticSettings(CountSettings, Settings):
+class ActorCriticSettings(CountSettings, TransferSettings, Settings):
     """Actor-critic (`a3c` and `ppo`)."""
 
     envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
@@ -46,6 +68,9 @@ class ActorCriticSettings(CountSettings, Settings):
     )
     value_cost: float = setting(0.5, "The weight of the squared value error.", minimum=0)
     probability_epsilon: float = setting(0.0, "Added to probabilities in the loss.", minimum=0)
+    clip_elements: float = setting(
+        0.0, "Clip each element of a gradient to this; 0: off.", minimum=0
+    )
     eval_greedy: bool = setting(False, "Evaluate the likeliest action, not a sampled one.")
     eval_epsilon: float = setting(
         0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1

@@ -104,7 +104,7 @@ class Checked:
 
 
 def fields_of(cls: type) -> dict[str, Field]:
-    """The settings of a class by name, grouped by the class that declares them."""
+    """The flags of a class by name, grouped by the class that declares them."""
     return _fields_of(cls)
 
 
@@ -115,7 +115,7 @@ def _fields_of(cls: type) -> dict[str, Field]:
     fields = {}
     for owner in reversed(cls.__mro__):
         for name in vars(owner).get("__annotations__", {}):
-            if name in declared and name not in fields:
+            if name in declared and declared[name].metadata and name not in fields:
                 kinds = typing.get_args(hints[name]) or (hints[name],)
                 fields[name] = Field(
                     name=name,

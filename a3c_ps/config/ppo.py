@@ -1,12 +1,17 @@
 """PPO's settings and presets."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
-from a3c_ps.config.actor_critic import ActorCriticSettings
+from a3c_ps.config.actor_critic import (
+    PROGRESSIVE_NETWORK,
+    PROGRESSIVE_TORSO,
+    VECTOR_DEFAULTS,
+    ActorCriticSettings,
+)
 from a3c_ps.config.fields import setting
 from a3c_ps.config.schedules import schedule_points, scheduled
-from a3c_ps.config.settings import EnvKind
+from a3c_ps.config.settings import Preset
 from a3c_ps.errors import UsageError
 
 _DEFAULT_PIXELS: dict[str, Any] = {
@@ -18,22 +23,14 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "adam_beta2": 0.99,
     "optimizer_epsilon": 1e-7,
 }
-_DEFAULT_VECTOR: dict[str, Any] = {
-    "network": "mlp",
-    "shared_torso": False,
-    "lstm_size": 64,
-    "clip_rewards": False,
-    "reward_scale": 0.1,
+_DEFAULT_VECTOR = VECTOR_DEFAULTS | {
     "t_max": 64,
     "passes": 6,
     "batch_size": 256,
     "discount": 0.98,
     "standardize_advantages": True,
     "clip_value": False,
-    "learning_rate": 2e-3,
-    "learning_rate_schedule": "0:1,1:0.1",
     "entropy_cost": 0.0,
-    "max_steps": 500_000,
 }
 _EPOCH = 6000 * 128 // 5  # In steps: 6000 updates of 128 samples, at 5 samples per step.
 _REFERENCE: dict[str, Any] = {
@@ -75,7 +72,16 @@ class PPOSettings(ActorCriticSettings):
     """PPO."""
 
     implementation = "a3c_ps.agents.ppo:PPO"
-    presets = ("default", "reference")
+    presets: ClassVar = {
+        "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
+        "reference": Preset(always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI),
+        # The original trains with A3C, so only its network carries over.
+        "progressive_reference": Preset(
+            env="Breakout-v0",
+            vector=_DEFAULT_VECTOR | PROGRESSIVE_NETWORK,
+            pixels=_DEFAULT_PIXELS | PROGRESSIVE_NETWORK | PROGRESSIVE_TORSO,
+        ),
+    }
 
     sampling: str = setting(
         "rollout",
@@ -125,11 +131,3 @@ class PPOSettings(ActorCriticSettings):
     def scheduled(self, progress: float) -> dict[str, float]:
         clip_range = scheduled(self.clip_range, self.clip_schedule, progress)
         return super().scheduled(progress) | {"clip_range": clip_range}
-
-    @classmethod
-    def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
-        if preset == "default":
-            return dict(_DEFAULT_VECTOR if kind is EnvKind.VECTOR else _DEFAULT_PIXELS)
-        if kind is EnvKind.VECTOR:
-            return _REFERENCE | {"network": "mlp"}
-        return _REFERENCE | _REFERENCE_PIXELS | (_REFERENCE_ATARI if kind is EnvKind.ATARI else {})

@@ -1,11 +1,11 @@
 """Finds an agent's settings class by the agent's name."""
 
+import dataclasses
 import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
 from a3c_ps.config.a3c import A3CSettings
-from a3c_ps.config.fields import fields_of
 from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError, describe, suggest
@@ -32,7 +32,7 @@ def settings_class(agent: str) -> type[Settings]:
 def settings_from(values: Mapping[str, Any]) -> Settings:
     """Rebuilds stored settings. One that they lack takes its field's default, not a preset's."""
     cls = settings_class(str(values.get("agent")))
-    unknown = sorted(set(values) - set(fields_of(cls)))
+    unknown = sorted(set(values) - {field.name for field in dataclasses.fields(cls)})
     if unknown:
         raise UsageError(
             f"The run has settings that this version of a3c_ps does not know: {', '.join(unknown)}."

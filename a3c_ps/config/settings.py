@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from a3c_ps.config import syntax
@@ -18,6 +19,22 @@ class EnvKind(enum.Enum):
     ATARI = "atari"
     IMAGE = "image"
     VECTOR = "vector"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Preset:
+    """Values that replace the fields' own defaults: for all environments, and for some."""
+
+    env: str = ""
+    always: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    vector: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    pixels: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    atari: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # On top of `pixels`.
+
+    def values(self, kind: EnvKind) -> dict[str, Any]:
+        if kind is EnvKind.VECTOR:
+            return {"network": "mlp", **self.always, **self.vector}
+        return {**self.always, **self.pixels, **(self.atari if kind is EnvKind.ATARI else {})}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,6 +117,18 @@ class EnvSettings(Checked):
         fixed=True,
     )
     resize: str = setting("area", "How images shrink.", choices=("area", "nearest"), fixed=True)
+    variant: str = setting(
+        "",
+        f"Change the picture, for transfer experiments: any of {', '.join(syntax.VARIANTS)}.",
+        syntax=syntax.variants,
+        fixed=True,
+    )
+    variant_noise: float = setting(
+        25.0, "noise: the fixed pattern's spread, in grey levels.", minimum=0, fixed=True
+    )
+    variant_zoom: float = setting(
+        0.75, "zoom: the picture's size on the screen.", minimum=0.125, maximum=1, fixed=True
+    )
     actions: str = setting(
         "", "Allow only these actions, such as 0,1,2,3.", syntax=syntax.whole_numbers, fixed=True
     )
@@ -153,11 +182,14 @@ class NetworkSettings(Checked):
         choices=("valid", "same"),
         fixed=True,
     )
+    layer_norm: bool = setting(
+        False, "Normalise each dense layer before its activation.", fixed=True
+    )
     lstm: bool = setting(False, "Put an LSTM after the torso.", fixed=True)
     lstm_size: int = setting(256, "The LSTM's units.", minimum=1, fixed=True)
     shared_torso: bool = setting(True, "Policy and value share one torso.", fixed=True)
     initializer: str = setting(
-        "orthogonal", "The first weights.", choices=("orthogonal", "glorot"), fixed=True
+        "orthogonal", "The first weights.", choices=("orthogonal", "glorot", "fan_in"), fixed=True
     )
     input_norm: str = setting(
         "standardize",
@@ -215,17 +247,17 @@ class Settings(OptimizerSettings, NetworkSettings, EnvSettings, ChiefSettings, R
     """All that the runtime knows of an agent before it imports TensorFlow."""
 
     implementation: ClassVar[str]  # "module:Class" of the agent, imported when a task needs it.
-    presets: ClassVar[tuple[str, ...]] = ("default",)
+    presets: ClassVar[Mapping[str, Preset]] = {"default": Preset()}
 
     @classmethod
     def preset_env(cls, preset: str) -> str:
         """The environment that a preset plays when none is named."""
-        return cls.env
+        return cls.presets[preset].env or cls.env
 
     @classmethod
     def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
         """How a preset differs from the fields' own defaults on this kind of environment."""
-        return {}
+        return cls.presets[preset].values(kind)
 
     def check_environment(self, kind: EnvKind) -> None:
         """Raises UsageError if the settings do not suit this kind of environment."""

@@ -1,9 +1,12 @@
 """The small text forms that some settings take. A parser's ValueError names its form."""
 
+import functools
 import re
 from pathlib import Path
 
 from a3c_ps.errors import UsageError
+
+VARIANTS = ("noise", "hflip", "vflip", "zoom", "black", "white")
 
 
 def whole_numbers(text: str) -> tuple[int, ...]:
@@ -38,6 +41,21 @@ def crop_box(text: str) -> tuple[slice, slice]:
         if all(side.stop is None or side.start < side.stop for side in (rows, columns)):
             return rows, columns
     raise ValueError("TOP:BOTTOM or TOP:BOTTOM,LEFT:RIGHT in pixels, such as 34:194")
+
+
+def paths(text: str) -> tuple[str, ...]:
+    parts = tuple(part.strip() for part in text.split(",")) if text else ()
+    if not all(parts):
+        raise ValueError("folders with one comma between them, such as runs/a,runs/b")
+    return parts
+
+
+@functools.cache
+def variants(text: str) -> tuple[str, ...]:
+    names = tuple(part.strip().lower() for part in text.split(",")) if text else ()
+    if not set(names) <= set(VARIANTS) or {"black", "white"} <= set(names):
+        raise ValueError(f"some of {', '.join(VARIANTS)}, with commas, and one background at most")
+    return names
 
 
 def not_empty(text: str) -> None:

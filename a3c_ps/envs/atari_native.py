@@ -8,6 +8,7 @@ import numpy as np
 from a3c_ps.config import syntax
 from a3c_ps.config.settings import EnvSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
+from a3c_ps.envs.variants import changes_the_screen
 from a3c_ps.rl.action_spaces import Choices
 
 _NO_LIMIT = 2**31 - 1  # Frames. The emulator reads 0 as "end at once".
@@ -16,7 +17,8 @@ _NO_LIMIT = 2**31 - 1  # Frames. The emulator reads 0 as "end at once".
 def native_can_serve(settings: EnvSettings) -> bool:
     least, most = syntax.skip_range(str(settings.frame_skip))
     plain = settings.resize == "area" and settings.stack_padding == "zero"
-    return least == most and plain and not settings.crop and not settings.actions
+    extras = settings.crop or settings.actions or changes_the_screen(settings)
+    return least == most and plain and not extras
 
 
 class NativeAtari(EnvBatch):

@@ -1,6 +1,7 @@
 """Builds a batch of environments from resolved settings, by the fastest path that serves them."""
 
 import warnings
+from collections.abc import Sequence
 
 import gymnasium
 
@@ -11,26 +12,28 @@ from a3c_ps.envs.atari_native import NativeAtari, native_can_serve
 from a3c_ps.envs.atari_single import AtariGame
 from a3c_ps.envs.base import EnvBatch, EnvSpec
 from a3c_ps.envs.gym_batch import Env, GymBatch, RepeatAction
+from a3c_ps.envs.variants import vary_frames
 from a3c_ps.errors import UsageError, describe, suggest
 
 
 def make_batch(settings: EnvSettings, count: int, threads: int = 1) -> EnvBatch:
     atari = atari_id(settings.env)
     if atari and native_can_serve(settings):
-        return NativeAtari(atari.rom, settings, count, threads)
-    return make_gym_batch(settings, count)
+        return vary_frames(NativeAtari(atari.rom, settings, count, threads), settings)
+    return batch_of([make_game(settings) for _ in range(count)], settings)
 
 
-def make_gym_batch(settings: EnvSettings, count: int, render: bool = False) -> GymBatch:
-    atari = atari_id(settings.env)
-    if atari:
-        return GymBatch([AtariGame(atari.rom, settings) for _ in range(count)], settings)
-    own_limit = settings.max_episode_steps is None
-    envs = [make_gym_env(settings.env, own_limit, render) for _ in range(count)]
+def batch_of(games: Sequence[Env], settings: EnvSettings) -> EnvBatch:
+    return vary_frames(GymBatch(games, settings), settings)
+
+
+def make_game(settings: EnvSettings, render: bool = False) -> Env:
+    """One game for the gymnasium path."""
+    if atari := atari_id(settings.env):
+        return AtariGame(atari.rom, settings)
+    env = make_gym_env(settings.env, settings.max_episode_steps is None, render)
     least, most = syntax.skip_range(settings.frame_skip or "1")
-    return GymBatch(
-        [RepeatAction(env, least, most) for env in envs] if most > 1 else envs, settings
-    )
+    return RepeatAction(env, least, most) if most > 1 else env
 
 
 def spec_of(settings: EnvSettings) -> EnvSpec:

@@ -8,6 +8,7 @@ import numpy as np
 
 from a3c_ps.config import syntax
 from a3c_ps.config.settings import EnvSettings
+from a3c_ps.envs.variants import change_screen, changes_the_screen
 from a3c_ps.errors import UsageError
 
 _SMALLEST_IMAGE = 8  # A smaller array of bytes is a board or a vector, not a picture.
@@ -38,6 +39,7 @@ class Frames:
         self._size = image_size(space)
         self._crop = syntax.crop_box(settings.crop)
         self._interpolation = _INTERPOLATION[settings.resize]
+        self._variant = settings if changes_the_screen(settings) else None
         self.shape: tuple[int, ...]
         if self._size:
             assert settings.height and settings.width, "the settings are not resolved"
@@ -64,4 +66,6 @@ class Frames:
                 image = np.moveaxis(image, 0, -1)
             channels = image.shape[2]
             image = image[..., 0] if channels == 1 else cv2.cvtColor(image, _TO_GREY[channels])
+        if self._variant:
+            image = change_screen(image, self._variant)
         return cv2.resize(image[self._crop], self.shape[::-1], interpolation=self._interpolation)

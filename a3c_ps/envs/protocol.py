@@ -16,7 +16,7 @@ from a3c_ps.errors import UsageError
 
 _ATARI_FRAME_LIMIT = 108_000  # 30 minutes of play.
 _ATARI_ONLY = {"noop_max": 30, "fire_reset": True, "max_pool": True, "full_action_space": False}
-_IMAGE_ONLY = ("width", "height", "crop")
+_IMAGE_ONLY = ("width", "height", "crop", "variant")
 
 AnySettings = TypeVar("AnySettings", bound=EnvSettings)
 
@@ -64,6 +64,8 @@ def describe_protocol(settings: EnvSettings, spec: EnvSpec) -> str:
     parts = [str(spec.actions), f"{stack} x {shown}", f"frame skip {settings.frame_skip}"]
     if settings.crop:
         parts.append(f"crop {settings.crop}")
+    if settings.variant:
+        parts.append(f"variant {settings.variant}")
     limit = settings.max_episode_steps
     if limit is not None:
         parts.append(f"games cut at {limit:,} steps" if limit else "no time limit")

@@ -1,68 +1,47 @@
-"""The policy-and-value model, feed-forward or recurrent."""
+"""The policy-and-value model: the column that learns, after any frozen ones."""
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.config.transfer import Head, TransferSettings, column_prefix
 from a3c_ps.envs.base import EnvSpec
-from a3c_ps.networks.inputs import Normalize
-from a3c_ps.networks.torsos import Initializers, apply_torso
+from a3c_ps.networks.column import Column, Pass
+from a3c_ps.networks.laterals import share
+from a3c_ps.networks.torsos import Initializers
 from a3c_ps.rl.action_spaces import Continuous
 
 
-class ActorCritic(keras.Model):
-    """Torso, optional LSTM, and two linear heads.
-
-    The recurrent state is one [B, state_size] tensor, of width 0 without an LSTM. A value torso of
-    its own is feed-forward; its head also reads the LSTM's output, if there is one.
-    """
+class ActorCritic:
+    """The recurrent state of all columns is one [B, state_size] tensor; of width 0 with no LSTM."""
 
     def __init__(
-        self, settings: NetworkSettings, spec: EnvSpec, random: np.random.Generator | None = None
+        self, settings: TransferSettings, spec: EnvSpec, random: np.random.Generator | None = None
     ) -> None:
-        super().__init__(name="actor_critic")
         self.spec = spec
-        self.state_size = 2 * settings.lstm_size if settings.lstm else 0
         initial = Initializers(settings.initializer, random)
-        observations = keras.Input(spec.shape, dtype=spec.dtype, name="observations")
-        inputs = Normalize(settings, spec)(observations)
-        prefixes = [""] if settings.shared_torso else ["", "value_"]
-        features = {
-            f"{prefix}features": apply_torso(inputs, settings, initial, prefix)
-            for prefix in prefixes
-        }
-        self.torso = keras.Model(observations, features, name="torso")
-        self.core = None
-        if settings.lstm:
-            self.core = keras.layers.LSTMCell(
-                settings.lstm_size,
-                kernel_initializer=initial(1.0),
-                recurrent_initializer=initial(1.0),
-                name="lstm",
-            )
-        continuous = isinstance(spec.actions, Continuous)
-        self.head = keras.layers.Dense(
-            spec.actions.width if continuous else spec.actions.outputs,
-            kernel_initializer=initial(0.01),
-            name="means" if continuous else "logits",
-        )
-        self.log_spread = None  # It is the same in every state.
-        if continuous:
-            self.log_spread = self.add_weight((spec.actions.width,), "zeros", name="log_spread")
-        self.value = keras.layers.Dense(1, kernel_initializer=initial(1.0), name="value")
-        self.call(tf.zeros((1, *spec.shape), spec.dtype), tf.zeros((1, self.state_size)))
-        self.built = True
+        head = Head("logits", spec.actions.outputs)
+        if isinstance(spec.actions, Continuous):
+            head = Head("means", spec.actions.width)
+        frozen = settings.frozen_columns()
+        self.column = Column(settings, spec, head, initial)
+        # By the prefix of their weights' names, in the order in which they run.
+        self.columns = {
+            column_prefix(j): Column(each.network_settings(), spec, Head(**each.head), initial)
+            for j, each in enumerate(frozen)
+        } | {"": self.column}
+        self._parents = [each.parents for each in frozen] + [list(range(len(frozen)))]
+        self.state_size = sum(column.state_size for column in self.columns.values())
+        self._run(tf.zeros((2, *spec.shape), spec.dtype), tf.zeros((2, self.state_size)))
+        for column in self.columns.values():
+            if column is not self.column:
+                column.trainable = False
 
     def call(
         self, observations: tf.Tensor, state: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """One step of B games: the policy's outputs [B, A], values [B] and the next state."""
-        features = self.torso(observations)
-        hidden = features["features"]
-        if self.core:
-            hidden, state = self._recur(hidden, state)
-        return *self._heads(hidden, features), state
+        passes = self._run(observations, state)
+        return passes[-1].outputs, passes[-1].values, tf.concat([p.state for p in passes], axis=1)
 
     def unroll(
         self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor
@@ -71,31 +50,24 @@ class ActorCritic(keras.Model):
 
         `ended` is [T, B]: the state is zeroed after each step where it is true.
         """
-        features = self.torso(tf.reshape(observations, (-1, *self.spec.shape)))
-        hidden = features["features"]
-        if self.core:
+        last = self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended)[-1]
+        return last.outputs, last.values
 
-            def advance(carry: tuple[tf.Tensor, ...], row: tuple[tf.Tensor, ...]) -> object:
-                output, next_state = self._recur(row[0], carry[1])
-                return output, tf.where(row[1][:, None], 0.0, next_state)
+    def lateral_terms(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """How much each layer leans on the frozen columns, in one step of B games."""
+        terms = {}
+        for name, parts in self._run(observations, state)[-1].terms.items():
+            terms[f"laterals/{name}_share"] = share(*parts)
+            for j, scale in enumerate(tf.unstack(self.column.adapters[name].scales.value)):
+                terms[f"laterals/{name}_scale_{j}"] = scale
+        return terms
 
-            rows = tf.reshape(hidden, (-1, tf.shape(state)[0], hidden.shape[1]))
-            outputs, _ = tf.scan(advance, (rows, ended), (state[:, : self.core.units], state))
-            hidden = tf.reshape(outputs, (-1, self.core.units))
-        return self._heads(hidden, features)
-
-    def _recur(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        assert self.core
-        output, parts = self.core(features, tf.split(state, 2, axis=1))
-        return output, tf.concat(parts, axis=1)
-
-    def _heads(
-        self, hidden: tf.Tensor, features: dict[str, tf.Tensor]
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        for_value = features.get("value_features", hidden)
-        if self.core and "value_features" in features:
-            for_value = tf.concat([for_value, tf.stop_gradient(hidden)], axis=1)
-        outputs = self.head(hidden)
-        if self.log_spread is not None:
-            outputs = tf.concat([outputs, tf.zeros_like(outputs) + self.log_spread], axis=1)
-        return outputs, self.value(for_value)[:, 0]
+    def _run(
+        self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor | None = None
+    ) -> list[Pass]:
+        passes: list[Pass] = []
+        start = 0
+        for column, parents in zip(self.columns.values(), self._parents, strict=True):
+            own, start = state[:, start : start + column.state_size], start + column.state_size
+            passes.append(column.run(observations, own, ended, [passes[j] for j in parents]))
+        return passes

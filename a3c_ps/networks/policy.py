@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from a3c_ps.compiled import Compiled
-from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.errors import RunError
 from a3c_ps.networks.actor_critic import ActorCritic
@@ -21,16 +21,17 @@ class PolicyOutput(NamedTuple):
 
 class Policy:
     def __init__(
-        self, settings: NetworkSettings, spec: EnvSpec, random: np.random.Generator | None = None
+        self, settings: TransferSettings, spec: EnvSpec, random: np.random.Generator | None = None
     ) -> None:
         """Without `random`, the weights are zeros until they are loaded."""
         self.model = ActorCritic(settings, spec, random)
-        self.weights = Weights(self.model)
-        self.forward = Compiled(
-            self._forward,
+        self.weights = Weights(self.model.columns)
+        step = (
             tf.TensorSpec((None, *spec.shape), spec.dtype, "observations"),
             tf.TensorSpec((None, self.model.state_size), name="state"),
         )
+        self.forward = Compiled(self._forward, *step)
+        self.lateral_terms = Compiled(self.model.lateral_terms, *step)
         # The arguments of `model.unroll`.
         self.sequence_signature = (
             tf.TensorSpec((None, None, *spec.shape), spec.dtype),

@@ -1,15 +1,17 @@
-"""Builds the layers of a built-in architecture."""
+"""The layers of a built-in architecture, and their first weights."""
 
 import math
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
+from keras.layers import Layer
 
 from a3c_ps.config.architectures import Pool
 from a3c_ps.config.settings import NetworkSettings
 
-_HIDDEN_GAIN = math.sqrt(2)
+HIDDEN_GAIN = math.sqrt(2)
 
 
 class Initializers:
@@ -25,35 +27,58 @@ class Initializers:
         seed = int(self._random.integers(2**31 - 1))
         if self._kind == "glorot":
             return keras.initializers.GlorotUniform(seed)
+        if self._kind == "fan_in":  # Uniform within 1 / sqrt(fan in).
+            return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed)
         return keras.initializers.Orthogonal(gain, seed)
 
+    def dense(self, size: int, gain: float, name: str, use_bias: bool = True) -> "Dense":
+        bias = keras.initializers.Constant(0.1 if self._kind == "fan_in" else 0)
+        return Dense(
+            size, use_bias=use_bias, kernel_initializer=self(gain), bias_initializer=bias, name=name
+        )
 
-def apply_torso(x: Any, settings: NetworkSettings, initial: Initializers, prefix: str = "") -> Any:
-    """Maps normalised inputs to [N, features]. Layer names are the names in checkpoints."""
-    architecture = settings.architecture()
+
+class Dense(keras.layers.Dense):
+    """Takes feature maps too, so that they keep their shape for whoever else reads them."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build((None, math.prod(input_shape[1:])))
+        self.input_spec = None
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return super().call(flat(inputs))
+
+
+def flat(x: tf.Tensor) -> tf.Tensor:
+    return x if len(x.shape) == 2 else tf.reshape(x, (-1, math.prod(x.shape[1:])))
+
+
+def torso_layers(settings: NetworkSettings, initial: Initializers, prefix: str = "") -> list[Layer]:
+    """To be applied in order to normalised inputs. Their names are the names in checkpoints.
+
+    Activations are layers of their own, since a lateral connection enters just before them.
+    """
+    architecture, layers = settings.architecture(), []
     for i, layer in enumerate(architecture.layers):
         if isinstance(layer, Pool):
-            x = keras.layers.MaxPool2D(layer.size, name=f"{prefix}pool_{i}")(x)
+            layers.append(keras.layers.MaxPool2D(layer.size))
         else:
-            x = keras.layers.Conv2D(
+            convolution = keras.layers.Conv2D(
                 layer.filters,
                 layer.size,
                 layer.stride,
                 architecture.padding,
-                activation="relu",
-                kernel_initializer=initial(_HIDDEN_GAIN),
+                kernel_initializer=initial(HIDDEN_GAIN),
                 name=f"{prefix}conv_{i}",
-            )(x)
-    x = keras.layers.Flatten(name=f"{prefix}flatten")(x)
-    prelu = architecture.dense_activation == "prelu"
+            )
+            layers += [convolution, keras.layers.Activation("relu")]
     for i, size in enumerate(architecture.dense):
-        x = keras.layers.Dense(
-            size,
-            None if prelu else architecture.dense_activation,
-            kernel_initializer=initial(_HIDDEN_GAIN),
-            name=f"{prefix}dense_{i}",
-        )(x)
-        if prelu:
+        layers.append(initial.dense(size, HIDDEN_GAIN, f"{prefix}dense_{i}"))
+        if settings.layer_norm:
+            layers.append(keras.layers.LayerNormalization(epsilon=1e-5, name=f"{prefix}norm_{i}"))
+        if architecture.dense_activation == "prelu":
             slope = keras.initializers.Constant(0.001)
-            x = keras.layers.PReLU(slope, shared_axes=[1], name=f"{prefix}prelu_{i}")(x)
-    return x
+            layers.append(keras.layers.PReLU(slope, shared_axes=[1], name=f"{prefix}prelu_{i}"))
+        else:
+            layers.append(keras.layers.Activation(architecture.dense_activation))
+    return layers

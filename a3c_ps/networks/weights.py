@@ -10,10 +10,12 @@ from a3c_ps.compiled import Compiled
 
 
 class Weights:
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, models: Mapping[str, keras.Model]) -> None:
+        """`models` are keyed by the prefix of their weights' names."""
+        weights = [(prefix, w) for prefix, model in models.items() for w in model.weights]
         # A path's start depends on how the layer was first called; "layer/weight" does not.
-        self._by_name = {"/".join(w.path.split("/")[-2:]): w for w in model.weights}
-        assert len(self._by_name) == len(model.weights), "layer names must be unique"
+        self._by_name = {prefix + "/".join(w.path.split("/")[-2:]): w for prefix, w in weights}
+        assert len(self._by_name) == len(weights), "layer names must be unique"
         self.trainable = [w.value for w in self._by_name.values() if w.trainable]
         self.sizes = [w.shape.num_elements() for w in self.trainable]
         self._load = Compiled(self._assign, tf.TensorSpec([sum(self.sizes)]))
@@ -39,11 +41,11 @@ class Weights:
 
     def table(self) -> str:
         rows = [
-            f"{name:<28}{tuple(w.shape)!s:<20}{w.shape.num_elements():>12,}"
+            f"{name:<36}{tuple(w.shape)!s:<20}{w.shape.num_elements():>12,}"
             + ("" if w.trainable else "  fixed")
             for name, w in self._by_name.items()
         ]
-        return "\n".join([*rows, f"{'trainable':<48}{sum(self.sizes):>12,}"])
+        return "\n".join([*rows, f"{'trainable':<56}{sum(self.sizes):>12,}"])
 
     def _assign(self, flat: tf.Tensor) -> None:
         for weight, part in zip(self.trainable, tf.split(flat, self.sizes), strict=True):

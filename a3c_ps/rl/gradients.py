@@ -13,6 +13,12 @@ def clip_by_norm(gradient: np.ndarray, limit: float) -> float:
     return norm
 
 
+def clip_elements(gradient: np.ndarray, limit: float) -> None:
+    """Clips each finite element in place; 0: not at all. An infinite one must still be noticed."""
+    if limit:
+        np.clip(gradient, -limit, limit, out=gradient, where=np.isfinite(gradient))
+
+
 def clip_by_average_norm(gradient: np.ndarray, sizes: Sequence[int], limit: float) -> None:
     """Scales each tensor of a flat gradient in place to a norm of at most `limit` per element."""
     if limit:

@@ -14,7 +14,7 @@ from a3c_ps.agents.base import Player
 from a3c_ps.cluster.layout import Tensors
 from a3c_ps.config.settings import Settings
 from a3c_ps.envs.base import EnvBatch, Episode, Scoreboard
-from a3c_ps.envs.factory import make_batch, make_gym_batch
+from a3c_ps.envs.factory import batch_of, make_batch, make_game
 from a3c_ps.errors import describe
 from a3c_ps.runs import files
 from a3c_ps.runs.checkpoints import Checkpoint
@@ -58,8 +58,7 @@ class Evaluation:
 
     def _record(self, path: Path) -> list[Episode]:
         try:
-            envs = make_gym_batch(self._settings, 1, render=True)
-            env = envs.envs[0]
+            env = make_game(self._settings, render=True)
             env.reset(seed=0)
             np.asarray(env.render(), np.uint8).shape[2]
         except Exception as error:  # Many environments cannot draw, each in its own way.
@@ -72,7 +71,7 @@ class Evaluation:
                 video.add(np.asarray(env.render(), np.uint8))
 
         try:
-            return self._play(envs, film)
+            return self._play(batch_of([env], self._settings), film)
         finally:
             video.close()
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from a3c_ps.agents.transfer import attach_sources
 from a3c_ps.config.options import FolderOptions
 from a3c_ps.config.schedules import scheduled
 from a3c_ps.envs.protocol import describe_protocol
@@ -52,6 +53,7 @@ def open_run(
     if resumed:
         config = dataclasses.replace(resumed, settings=settings)
     else:
+        settings = attach_sources(settings, spec, folder.path)
         reset_by = command_digest if options.reset else ""
         config = RunConfig(settings, reset_by=reset_by, replaces=stored.run_id if stored else "")
     check()

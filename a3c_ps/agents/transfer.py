@@ -1,0 +1,186 @@
+"""Reads earlier runs, for frozen columns and fine-tuning. Writes nothing. No TensorFlow here.
+
+A run keeps its frozen columns as one flat list. Each names the places of those that it reads, so
+any mixture of ordinary and progressive sources fits, and a column that two share is kept once.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from a3c_ps.cluster.layout import CONSTANTS, POLICY, Tensors, prefixed, under, weights_of
+from a3c_ps.config import syntax
+from a3c_ps.config.actor_critic import ActorCriticSettings
+from a3c_ps.config.registry import settings_from
+from a3c_ps.config.settings import Settings
+from a3c_ps.config.transfer import FrozenColumn, Head, column_prefix
+from a3c_ps.envs.base import EnvSpec
+from a3c_ps.errors import UsageError
+from a3c_ps.runs import status
+from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
+from a3c_ps.runs.folder import RunFolder
+
+_INPUT = "input/"  # The statistics, which are the only weights of a column that never learn.
+_SHAPE = "the shape of an observation"
+
+
+class _Column(NamedTuple):
+    record: FrozenColumn
+    tensors: Tensors  # By the names that they have in a column of their own.
+
+
+class Inheritance(NamedTuple):
+    """What a new run takes from earlier ones."""
+
+    frozen: list[dict[str, Any]]  # For `TransferSettings.frozen`.
+    tensors: Tensors  # By their names in the new run's network.
+
+
+def attach_sources(settings: Settings, spec: EnvSpec, logdir: Path) -> Settings:
+    """Checks the sources that a new run names, and records its frozen columns."""
+    if not isinstance(settings, ActorCriticSettings):
+        return settings
+    for flag, path in _named_sources(settings):
+        if logdir.resolve().is_relative_to(syntax.expand_path(path).resolve()):
+            raise UsageError(
+                f"--logdir={logdir} would write to {path}, which {flag} reads. Choose another."
+            )
+    return dataclasses.replace(settings, frozen=inherit(settings, spec).frozen)
+
+
+def inherit(settings: ActorCriticSettings, spec: EnvSpec) -> Inheritance:
+    columns: list[_Column] = []
+    tensors: Tensors = {}
+    for flag, path in _named_sources(settings):
+        try:
+            *earlier, own = source = _read_source(path)
+            _check_fit(settings, spec, own, whole=flag == "--init_from")
+            if flag == "--init_from" and earlier and settings.columns:
+                raise UsageError("it has frozen columns, which come with it. Leave --columns out.")
+        except UsageError as error:
+            raise UsageError(f"{flag} cannot use {path}: {error}") from None
+        if flag == "--init_from":
+            tensors, source = own.tensors, earlier
+        _merge(columns, source)
+    frozen = []
+    for place, (record, weights) in enumerate(columns):
+        if settings.random_columns:
+            weights = prefixed(_INPUT, under(_INPUT, weights))
+        tensors = tensors | prefixed(column_prefix(place), weights)
+        untrained = record.random or settings.random_columns
+        frozen.append(dataclasses.asdict(record) | {"random": untrained})
+    return Inheritance(frozen, tensors)
+
+
+def earlier_run(
+    settings: Settings, checkpoint: Checkpoint, place: int
+) -> tuple[Settings, Checkpoint]:
+    """The run that a frozen column came from, as it was then."""
+    count = len(settings.frozen) if isinstance(settings, ActorCriticSettings) else 0
+    if place == count:
+        return settings, checkpoint
+    if place > count:
+        raise UsageError(
+            f"--column={place} must be at most {count}: the run has {count or 'no'} frozen "
+            f"column{'s' * (count != 1)}, and its own comes last."
+        )
+    assert isinstance(settings, ActorCriticSettings)
+    columns = _frozen_in(settings, checkpoint.tensors)
+    record, own = columns[place]
+    tensors = {(CONSTANTS if n.startswith(_INPUT) else weights_of(POLICY)) + n: own[n] for n in own}
+    frozen = []
+    for new, old in enumerate(record.parents):
+        parents = [record.parents.index(parent) for parent in columns[old].record.parents]
+        frozen.append(dataclasses.asdict(columns[old].record) | {"parents": parents})
+        tensors |= prefixed(CONSTANTS + column_prefix(new), columns[old].tensors)
+    progress = dataclasses.replace(checkpoint.progress, steps=record.steps)
+    return settings_from(record.settings | {"frozen": frozen}), Checkpoint(progress, tensors)
+
+
+def _named_sources(settings: ActorCriticSettings) -> Iterator[tuple[str, str]]:
+    yield from (("--columns", path) for path in syntax.paths(settings.columns))
+    if settings.init_from:
+        yield "--init_from", settings.init_from
+
+
+def _read_source(path: str) -> list[_Column]:
+    """A finished run's columns, with its own last."""
+    folder = RunFolder(path)
+    config = folder.read_config()
+    if config is None:
+        raise UsageError("it holds no run." if folder.path.exists() else "there is no such folder.")
+    settings = config.settings
+    if not isinstance(settings, ActorCriticSettings):
+        raise UsageError(f"its agent is {settings.agent}, which has no actor-critic network.")
+    checkpoint = Checkpoints(folder.checkpoints).newest()
+    if checkpoint is None or not checkpoint.progress.updates:
+        raise UsageError("it is unfinished, with no checkpoint of trained weights yet.")
+    progress = checkpoint.progress
+    at_limit = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
+    if not at_limit and status.read_status(folder)["state"] != status.FINISHED:
+        raise UsageError(
+            f"it is unfinished, at step {progress.steps:,}. Let it finish, or end it there: with "
+            f"`a3c-ps stop` if it runs, else by resuming it with --max_steps={progress.steps}."
+        )
+    constants = under(CONSTANTS, checkpoint.tensors)
+    tensors = under(weights_of(POLICY), checkpoint.tensors)
+    tensors |= {name: value for name, value in constants.items() if name.startswith(_INPUT)}
+    name = "logits" if "logits/bias" in tensors else "means"
+    record = FrozenColumn(
+        run_id=config.run_id,
+        steps=progress.steps,
+        random=False,
+        settings={k: v for k, v in dataclasses.asdict(settings).items() if k != "frozen"},
+        head=Head(name, len(tensors[f"{name}/bias"]))._asdict(),
+        parents=list(range(len(settings.frozen))),
+    )
+    return [*_frozen_in(settings, checkpoint.tensors), _Column(record, tensors)]
+
+
+def _frozen_in(settings: ActorCriticSettings, tensors: Tensors) -> list[_Column]:
+    return [
+        _Column(record, under(CONSTANTS + column_prefix(place), tensors))
+        for place, record in enumerate(settings.frozen_columns())
+    ]
+
+
+def _merge(columns: list[_Column], more: list[_Column]) -> None:
+    """Appends those of `more` that are new, with their parents' new places."""
+    places: list[int] = []
+    for record, tensors in more:
+        known = [(c.record.run_id, c.record.steps, c.record.random) for c in columns]
+        identity = record.run_id, record.steps, record.random
+        places.append(known.index(identity) if identity in known else len(columns))
+        if identity not in known:
+            parents = [places[parent] for parent in record.parents]
+            columns.append(_Column(dataclasses.replace(record, parents=parents), tensors))
+
+
+def _check_fit(settings: ActorCriticSettings, spec: EnvSpec, source: _Column, whole: bool) -> None:
+    """Columns must have the same layers. With `whole`, those must also compute the same."""
+    theirs = settings_from(source.record.settings)
+    assert isinstance(theirs, ActorCriticSettings)
+    there, here = _structure(theirs, whole), _structure(settings, whole)
+    there[_SHAPE] = (theirs.frame_stack, *source.tensors[f"{_INPUT}mean"].shape)
+    here[_SHAPE] = spec.shape
+    if whole and source.record.parents:
+        for name in ("laterals", "adapter_width"):
+            there[f"--{name}"], here[f"--{name}"] = getattr(theirs, name), getattr(settings, name)
+    differences = [
+        f"{k} is {there[k]} there and {here[k]} here" for k in here if there[k] != here[k]
+    ]
+    if differences:
+        raise UsageError("; ".join(differences) + ".")
+
+
+def _structure(settings: ActorCriticSettings, whole: bool) -> dict[str, object]:
+    architecture = settings.architecture()
+    names = ["network", "lstm", "shared_torso", "head_size"]
+    names += ["input_norm", "input_clip", "frame_differences", "layer_norm"] * whole
+    structure = {f"--{name}": getattr(settings, name) for name in names} | {
+        "--conv_padding": architecture.padding,
+        "--dense_sizes": ",".join(map(str, architecture.dense)),
+        "--lstm_size": settings.lstm_size if settings.lstm else None,
+    }
+    return structure | ({"--dense_activation": architecture.dense_activation} if whole else {})

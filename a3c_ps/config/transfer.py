@@ -1,0 +1,93 @@
+"""The settings of progressive networks and fine-tuning, and a run's record of frozen columns."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from a3c_ps.config import syntax
+from a3c_ps.config.fields import fields_of, setting
+from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.errors import UsageError
+
+
+class Head(NamedTuple):
+    """A policy's last layer."""
+
+    name: str  # "logits", or "means" for continuous actions.
+    size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenColumn:
+    """All that rebuilds an earlier run's network, and plays its task, without its folder."""
+
+    run_id: str
+    steps: int
+    random: bool  # It has that run's shape and input statistics, but untrained weights.
+    settings: dict[str, Any]  # That run's, without its own `frozen`.
+    head: dict[str, Any]  # A `Head`.
+    parents: list[int]  # The places of the columns that it reads, in the list that holds it.
+
+    def describe(self) -> str:
+        task = " ".join(filter(None, [self.settings["env"], self.settings["variant"]]))
+        weights = "untrained" if self.random else f"after {self.steps:,} steps"
+        return f"{self.settings['agent']} on {task}, {weights}"
+
+    def network_settings(self) -> "TransferSettings":
+        known = fields_of(TransferSettings)
+        return TransferSettings(**{k: v for k, v in self.settings.items() if k in known})
+
+
+def column_prefix(place: int) -> str:
+    """What a frozen column's weights are named under."""
+    return f"column_{place}/"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TransferSettings(NetworkSettings):
+    """Learning from earlier runs (`a3c` and `ppo`)."""
+
+    columns: str = setting(
+        "",
+        "Finished runs to freeze as columns beside the new one, such as runs/a,runs/b.",
+        syntax=syntax.paths,
+        fixed=True,
+    )
+    init_from: str = setting("", "A finished run whose weights to start from.", fixed=True)
+    random_columns: bool = setting(
+        False, "Give the frozen columns untrained weights, as a control.", fixed=True
+    )
+    laterals: str = setting(
+        "all",
+        "all: an adapter at every layer but the first. single: one, into the last dense layer.",
+        choices=("all", "single"),
+        fixed=True,
+    )
+    lateral_scale: float = setting(1.0, "The first value of each lateral's scale.", fixed=True)
+    adapter_width: float = setting(
+        1.0, "An adapter's hidden width over one column's.", above=0, maximum=16, fixed=True
+    )
+    head_size: int = setting(
+        0, "A hidden layer of this size in each of the two heads; 0: none.", minimum=0, fixed=True
+    )
+    # No flag: `FrozenColumn`s as JSON, filled in from `columns` and `init_from` as a run begins.
+    frozen: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.random_columns and not self.columns:
+            raise UsageError("--random_columns needs --columns, for their number and shape.")
+        if self.columns and self.init_from and self.random_columns:
+            raise UsageError("--random_columns cannot go with --init_from. Leave one out.")
+        architecture = self.architecture()
+        depth = len(architecture.layers) + len(architecture.dense)
+        if self.columns and (depth < 2 if self.laterals == "single" else depth < 1):
+            raise UsageError(
+                f"--network={self.network} has too few hidden layers for --columns to connect."
+            )
+
+    def frozen_columns(self) -> list[FrozenColumn]:
+        return [FrozenColumn(**each) for each in self.frozen]
+
+    def has_lateral(self, layer: str) -> bool:
+        last_dense = f"dense_{len(self.architecture().dense) - 1}"
+        return self.laterals == "all" or layer.removeprefix("value_") == last_dense
