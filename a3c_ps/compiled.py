@@ -24,6 +24,10 @@ class Compiled:
         _KEPT.append((self._function, concrete))
         return concrete
 
+    def graph(self) -> bytes:
+        """A serialised GraphDef, for TensorBoard."""
+        return bytes(self.concrete.graph.as_graph_def().SerializeToString())
+
     def __call__(self, *arguments: Any) -> Any:
         pairs = zip(arguments, self._signature, strict=True)
         return self.concrete(*(tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs))

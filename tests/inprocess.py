@@ -30,9 +30,10 @@ class Solo:
         control = Control(LocalHome(), "worker-0")
         self.store = Store(control, self.agent.layout())
         self.first = self.agent.first_tensors(self.random)
+        control.mark(Phase.LOADING, 1)
         self.store.write(self.first)
         control.mark(Phase.READY, 1)
-        self.limit, self.steps = steps, 0
+        self.limit, self.steps, self.updates = steps, 0, 0
         self.episodes, self.terms, self.gradients = [], [], []
 
     def train(self):
@@ -60,11 +61,21 @@ class Solo:
     def add(self, table, increments):
         return self.store.tables[table].add(increments)
 
+    def ensemble(self, name):
+        return self.store.ensembles[name]
+
+    def shelf(self, name):
+        return self.store.shelves[name]
+
+    def record_updates(self, count):
+        self.updates += count
+
     def actor(self):
         envs, policy = self.agent.start_worker(self)
         return Actor(self.settings, envs, policy, self), policy
 
     def push(self, group, gradients, learning_rate):
+        self.updates += 1
         self.gradients = [*self.gradients[-3:], gradients]
         return self.store.groups[group].push(gradients, learning_rate, 0, "")[0]
 

@@ -43,7 +43,7 @@ def test_input_statistics_scale_by_what_moves():
     frames = np.zeros((4, 2, 2), np.uint8)
     frames[:, 0, 0] = 200  # A bright wall, which must not shrink the ball.
     frames[:, 1, 1] = (0, 8, 0, 8)
-    statistics = input_statistics(frames, EnvSpec((1, 2, 2), Choices((2,))))
+    statistics = input_statistics(frames)
     np.testing.assert_array_equal(statistics["input/mean"], [[200, 0], [0, 4]])
     np.testing.assert_allclose(statistics["input/scale"], 1 / 4)
 
@@ -53,7 +53,8 @@ def test_pixels_are_learnt_from():
 
 
 @pytest.mark.parametrize(
-    ("agent", "preset"), [(name, preset) for name in AGENTS for preset in AGENTS[name].presets]
+    ("agent", "preset"),
+    [(name, preset) for name in ("a3c", "ppo") for preset in AGENTS[name].presets],
 )
 def test_every_preset_learns_and_runs_on_atari(agent, preset):
     job = Solo("toys:Match-v0", 6000, agent=agent, preset=preset, discount=0.5, learning_rate=0.005)

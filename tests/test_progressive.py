@@ -39,7 +39,7 @@ def saved(solo, path, state=status.FINISHED):
 
 
 def checkpoint_of(solo):
-    return Checkpoint(Progress(Timeline(0), solo.steps, len(solo.gradients)), solo.store.read())
+    return Checkpoint(Progress(Timeline(0), solo.steps, solo.updates), solo.store.read())
 
 
 def outputs(settings, tensors):

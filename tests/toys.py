@@ -96,6 +96,14 @@ class Forever(gymnasium.Env):
         return np.ones(1, np.float32), 1.0, False, False, {}
 
 
+class Toll(Forever):
+    """Charges 1 per step."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, -reward, *rest
+
+
 class ThreeLives(gymnasium.Env):
     """Pays 5 per step, and loses a life every second step. It shows the time."""
 
@@ -158,6 +166,7 @@ class Endless(Match):
 for toy in (Match, Paced, Memory, ThreeLives, Lamp, Aim, Pair, Switches, Endless):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Forever-v0", Forever, max_episode_steps=3)
+gymnasium.register("Toll-v0", Toll, max_episode_steps=3)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from a3c_ps.cluster.layout import Layout, Tensors
+from a3c_ps.cluster.shelves import Ensemble, Shelf
 from a3c_ps.config.settings import Settings
 from a3c_ps.envs.base import Episode
 
@@ -20,6 +21,10 @@ class Job(Protocol):
     index: int
     threads: int  # Its share of the cores.
     random: np.random.Generator  # No other worker, restart or evaluation draws this stream.
+
+    @property
+    def steps(self) -> int:
+        """The run's, as far as this worker knows."""
 
     def scheduled(self) -> dict[str, float]:
         """`Settings.scheduled` for this point of the run, with the user's live edits."""
@@ -36,23 +41,36 @@ class Job(Protocol):
     def add(self, table: str, increments: np.ndarray) -> np.ndarray:
         """Returns the table, with every worker's increments so far."""
 
+    def ensemble(self, name: str) -> Ensemble: ...
+
+    def shelf(self, name: str) -> Shelf: ...
+
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
         """Applies the gradients, reports all that was recorded, and returns fresh weights."""
 
     def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
         """Call after each step of the environments: it is also the worker's sign of life."""
 
+    def record_updates(self, count: int) -> None:
+        """Those that the worker made on weights of its own. A push counts itself."""
+
     def record_terms(self, terms: Mapping[str, float]) -> None:
         """Numbers to average into the metrics, such as losses."""
 
 
-class Player(Protocol):
+class Player(abc.ABC):
     """Acts from saved weights."""
 
+    @abc.abstractmethod
     def start(self, tensors: Tensors, count: int) -> None:
         """Takes a checkpoint's tensors, and begins `count` games."""
 
+    @abc.abstractmethod
     def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray: ...
+
+    def measures(self) -> dict[str, float]:
+        """More numbers for an evaluation's row, once its games have been played."""
+        return {}
 
 
 class Agent(abc.ABC, Generic[AgentSettings]):
@@ -74,7 +92,8 @@ class Agent(abc.ABC, Generic[AgentSettings]):
         """What worker `job.index` does, until `job.keep_going()` is false."""
 
     @abc.abstractmethod
-    def player(self) -> Player: ...
+    def player(self, game: str = "") -> Player:
+        """For one of `settings.games()`."""
 
     @abc.abstractmethod
     def summary(self) -> str:

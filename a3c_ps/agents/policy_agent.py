@@ -5,8 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from a3c_ps.agents.base import Agent, Job
+from a3c_ps.agents.base import Agent, Job, Player
 from a3c_ps.agents.exploration import COUNTS, counts_shape
+from a3c_ps.agents.random_play import first_constants
 from a3c_ps.agents.transfer import inherit
 from a3c_ps.cluster.layout import (
     CONSTANTS,
@@ -22,17 +23,13 @@ from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec
 from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.inputs import input_statistics
 from a3c_ps.networks.policy import Policy
 from a3c_ps.rl.action_spaces import Choices
-
-_STATISTICS_GAMES = 4
-
 
 PolicySettings = TypeVar("PolicySettings", bound=ActorCriticSettings, covariant=True)
 
 
-class PolicyPlayer:
+class PolicyPlayer(Player):
     def __init__(self, settings: ActorCriticSettings, policy: Policy) -> None:
         self._settings, self._policy = settings, policy
 
@@ -77,8 +74,8 @@ class PolicyAgent(Agent[PolicySettings]):
 
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         weights = Policy(self.settings, self.spec, random).weights
-        if self.settings.input_norm == "standardize" and not self.settings.init_from:
-            weights.write(input_statistics(self._random_frames(random), self.spec))
+        if not self.settings.init_from:
+            weights.write(first_constants(self.settings, weights, random))
         values, trainable = weights.read(), weights.shapes(trainable=True)
         frozen, inherited = inherit(self.settings, self.spec)
         if frozen != self.settings.frozen:
@@ -89,18 +86,17 @@ class PolicyAgent(Agent[PolicySettings]):
         learnt = {name: values[name] for name in trainable}
         return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
 
-    def player(self) -> PolicyPlayer:
+    def player(self, game: str = "") -> PolicyPlayer:
         return PolicyPlayer(self.settings, self.policy)
 
     def summary(self) -> str:
-        spec = self.spec
-        heading = f"{self.settings.network}: {spec.dtype}{list(spec.shape)} to {spec.actions}"
+        heading = f"{self.settings.network}: {self.spec}"
         for place, column in enumerate(self.settings.frozen_columns()):
             heading += f"\ncolumn {place}: {column.describe()}"
         return f"{heading}\n\n{self.policy.weights.table()}\n"
 
     def graph(self) -> bytes:
-        return bytes(self.policy.forward.concrete.graph.as_graph_def().SerializeToString())
+        return self.policy.forward.graph()
 
     def start_worker(self, job: Job) -> tuple[EnvBatch, Policy]:
         """A worker's games, and its local copy of the policy, in step with the shared one."""
@@ -108,13 +104,3 @@ class PolicyAgent(Agent[PolicySettings]):
         self.policy.weights.write(job.constants())
         self.policy.weights.load(job.pull(POLICY))
         return envs, self.policy
-
-    def _random_frames(self, random: np.random.Generator) -> np.ndarray:
-        envs = make_batch(self.settings, _STATISTICS_GAMES)
-        envs.reset(random)
-        frames = []
-        for _ in range(-(-self.settings.input_norm_steps // envs.count)):
-            step = envs.step(envs.spec.actions.uniform(envs.count, random))
-            frames.append(step.observations[:, -1].copy())
-        envs.close()
-        return np.concatenate(frames)

@@ -5,7 +5,7 @@ any mixture of ordinary and progressive sources fits, and a column that two shar
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ class Inheritance(NamedTuple):
     tensors: Tensors  # By their names in the new run's network.
 
 
-def attach_sources(settings: Settings, spec: EnvSpec, logdir: Path) -> Settings:
+def attach_sources(settings: Settings, specs: Mapping[str, EnvSpec], logdir: Path) -> Settings:
     """Checks the sources that a new run names, and records its frozen columns."""
     if not isinstance(settings, ActorCriticSettings):
         return settings
@@ -46,7 +46,7 @@ def attach_sources(settings: Settings, spec: EnvSpec, logdir: Path) -> Settings:
             raise UsageError(
                 f"--logdir={logdir} would write to {path}, which {flag} reads. Choose another."
             )
-    return dataclasses.replace(settings, frozen=inherit(settings, spec).frozen)
+    return dataclasses.replace(settings, frozen=inherit(settings, specs[""]).frozen)
 
 
 def inherit(settings: ActorCriticSettings, spec: EnvSpec) -> Inheritance:

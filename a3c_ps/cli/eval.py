@@ -1,7 +1,7 @@
-"""usage: a3c-ps eval --logdir=D [--episodes=N] [--column=N] [--json]
+"""usage: a3c-ps eval --logdir=D [--episodes=N] [--json] [flags]
 
-Plays whole games from a run's newest checkpoint, sampling actions as in training, and prints the
-raw scores. The run may still be training; its folder is only read.
+Plays whole games from a run's newest checkpoint, and prints the raw scores. The run may still be
+training; its folder is only read.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 
 from a3c_ps.cli import flags
-from a3c_ps.cli.reading import ReadOptions, open_folder
+from a3c_ps.cli.reading import ReadOptions, choose_games, open_folder
 from a3c_ps.config.fields import setting
 from a3c_ps.errors import Exit, UsageError
 from a3c_ps.runtime import machine
@@ -20,6 +20,7 @@ class EvalOptions(ReadOptions):
     """Evaluation."""
 
     episodes: int = setting(10, "Games to play.", minimum=1)
+    game: str = setting("", "Play only this one, of a run whose workers play several games.")
     column: int | None = setting(
         None, "Play this frozen column on its own task. model.txt lists them.", minimum=0
     )
@@ -43,6 +44,7 @@ def run(arguments: Sequence[str]) -> int:
         raise UsageError(f"{folder.path} has no checkpoint yet. Train first.")
     if options.column is not None:
         settings, checkpoint = earlier_run(settings, checkpoint, options.column)
+    games = choose_games(settings, options.game)
     divert_native_output(TaskLog(None, "eval"))
 
     from a3c_ps.agents.base import create_agent
@@ -51,12 +53,14 @@ def run(arguments: Sequence[str]) -> int:
 
     devices.use_gpus([])
     devices.use_threads(1)
-    player = create_agent(settings).player()
-    result = Evaluation(settings, player, checkpoint, machine.usable_cores()).run(options.episodes)
-    steps = checkpoint.progress.steps
-    if options.json:
-        print(json.dumps(result | {"steps": steps}))
-    else:
+    agent, steps, results = create_agent(settings), checkpoint.progress.steps, {}
+    for game, own in games.items():
+        evaluation = Evaluation(own, agent.player(game), checkpoint, machine.usable_cores())
+        results[game] = result = evaluation.run(options.episodes) | {"steps": steps}
         numbers = ", ".join(f"{k} {result[k]:.1f}" for k in ("mean", "median", "std", "min", "max"))
-        print(f"{result['episodes']} games of {settings.env} at step {steps:,}: {numbers}")
+        if not options.json:
+            print(f"{result['episodes']} games of {game or own.env} at step {steps:,}: {numbers}")
+    if options.json:
+        first = next(iter(results.values()))
+        print(json.dumps(first | ({"games": results} if len(results) > 1 else {})))
     return Exit.FINISHED

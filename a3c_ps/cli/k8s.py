@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import yaml
 
 from a3c_ps.cli.train_flags import parse_train_flags, train_help
-from a3c_ps.config.kubernetes import MAX_NAME, KubernetesOptions
+from a3c_ps.config.kubernetes import MAX_NAME, KubernetesOptions, memory_bytes
 from a3c_ps.config.options import FolderOptions, HostOptions
 from a3c_ps.errors import Exit, UsageError
 from a3c_ps.k8s.manifests import manifests
@@ -37,6 +37,7 @@ def run(arguments: Sequence[str]) -> int:
     if options.kind == "tfjob" and any(name.startswith("essential_") for name in flags.values):
         raise UsageError("A TFJob's workers are all alike. For --essential_* use --kind=jobs.")
 
+    from a3c_ps.runtime.memory import check_memory
     from a3c_ps.runtime.resolve import default_logdir, resolve
 
     given = {"workers": _WORKERS} | flags.of(cls)
@@ -50,6 +51,9 @@ def run(arguments: Sequence[str]) -> int:
         run_flags=given | ({"reset": True} if where.reset else {}),
         host_flags={"wait_timeout": _WAIT_SECONDS} | flags.of(HostOptions),
     )
+    limit = memory_bytes(pods.requests("worker", "worker")["memory"])
+    for index in range(len(settings.worker_games())):
+        check_memory(settings, [index], 1, limit, "the memory in --worker_resources")
     print(yaml.safe_dump_all(manifests(pods, settings), sort_keys=False, width=200), end="")
     return Exit.FINISHED
 

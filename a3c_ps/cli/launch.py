@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from a3c_ps.cli.train_flags import parse_train_flags, train_help
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions
+from a3c_ps.config.settings import Settings
 from a3c_ps.errors import Exit
 from a3c_ps.runtime.isolation import isolate
 
@@ -29,10 +30,15 @@ def run(arguments: Sequence[str]) -> int:
     from a3c_ps.cli.gpus import check_gpus
     from a3c_ps.cli.outcome import print_outcome
     from a3c_ps.runtime.launcher import launch
+    from a3c_ps.runtime.memory import check_this_host
     from a3c_ps.runtime.prepare import open_run
     from a3c_ps.runtime.signals import Halt
 
-    opened = open_run(flags.of(cls), flags.build(FolderOptions), lambda: check_gpus(options))
+    def check(settings: Settings) -> None:
+        check_this_host(settings, processes=1 + settings.ps + (settings.workers or 1))
+        check_gpus(options)
+
+    opened = open_run(flags.of(cls), flags.build(FolderOptions), check)
     settings = opened.config.settings
     code: int = Exit.FINISHED
     if not opened.limit_met:

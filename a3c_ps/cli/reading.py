@@ -27,3 +27,15 @@ def open_folder(options: RunOptions) -> tuple[RunFolder, Settings]:
         raise UsageError("--logdir is needed: the folder that training printed.")
     folder = RunFolder(options.logdir)
     return folder, folder.require_config().settings
+
+
+def choose_games(settings: Settings, name: str) -> dict[str, Settings]:
+    """All of a run's games, or the one with this name or environment."""
+    games = settings.games()
+    for game, own in games.items():
+        if name and name.lower() in (game.lower(), own.env.lower()):
+            return {game: own}
+    if name:
+        known = ", ".join(game or own.env for game, own in games.items())
+        raise UsageError(f"--game={name} must be one of the run's games: {known}.")
+    return games

@@ -8,14 +8,20 @@ from a3c_ps.cli.gpus import check_gpus
 from a3c_ps.cli.outcome import print_outcome
 from a3c_ps.cli.quiet import divert_native_output
 from a3c_ps.config.options import FolderOptions, HostOptions
+from a3c_ps.config.settings import Settings
 from a3c_ps.errors import Exit
 from a3c_ps.runs.logs import TaskLog
+from a3c_ps.runtime.memory import check_this_host
 from a3c_ps.runtime.prepare import open_run
 from a3c_ps.runtime.signals import Halt
 
 
 def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOptions) -> int:
-    run = open_run(given, where, lambda: check_gpus(options))
+    def check(settings: Settings) -> None:
+        check_this_host(settings, processes=1)
+        check_gpus(options)
+
+    run = open_run(given, where, check)
     code: int = Exit.FINISHED
     if not run.limit_met:
         halt, task_log = Halt().catch_signals(), TaskLog(run.folder.logs, "chief-0")

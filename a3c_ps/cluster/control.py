@@ -46,7 +46,7 @@ class Control:
         self._mark = self._on_each(self._mark_op, _NUMBER, _NUMBER)
         self._count_client = self._on_each(lambda i: self._variables[i]["clients"].assign_add(1))
         self._take_token = home.function(0, self._take_token_op)
-        self._report = home.function(0, self._idle_report_op, _NUMBER, _TEXT)
+        self._report = home.function(0, self._idle_report_op, _NUMBER, _NUMBER, _TEXT)
         self._collect = home.function(0, self._collect_op, _TEXT)
 
     def has_started(self) -> bool:
@@ -81,20 +81,25 @@ class Control:
         with self.home.on(0):
             variable.assign(tensor)
 
-    def report(self, message: dict[str, Any] | None = None, steps: int = 0) -> "Reply":
-        """A worker's report with no update."""
-        return Reply(self._report(steps, encode(message)))
+    def report(
+        self, message: dict[str, Any] | None = None, steps: int = 0, updates: int = 0
+    ) -> "Reply":
+        """A worker's report with no push. `updates` are those that it made on its own."""
+        return Reply(self._report(steps, updates, encode(message)))
 
     def collect(self, notes: Any = None) -> tuple["Reply", list[dict[str, Any]]]:
         """For the chief: leaves notes for its successor, and takes all waiting reports."""
         row, messages = self._collect(encode(notes))
         return Reply(row), [json.loads(message) for message in messages]
 
+    def phase_op(self, shard: int) -> tf.Tensor:
+        return self._variables[shard]["phase"].read_value()
+
     def is_ready_op(self, shard: int) -> tf.Tensor:
-        return self._variables[shard]["phase"].read_value() == int(Phase.READY)
+        return self.phase_op(shard) == int(Phase.READY)
 
     def report_op(
-        self, ready: tf.Tensor, steps: tf.Tensor, updates: int, message: tf.Tensor
+        self, ready: tf.Tensor, steps: tf.Tensor, updates: tf.Tensor | int, message: tf.Tensor
     ) -> tf.Tensor:
         """On shard 0: counts the work if `ready`, queues the message, and returns a `Reply` row."""
         variables, queue = self._variables[0], self._queue()
@@ -105,8 +110,10 @@ class Control:
         when(wanted, lambda: tf.raw_ops.QueueEnqueueV2(handle=queue, components=[message]))
         return self._reply_op()
 
-    def _idle_report_op(self, steps: tf.Tensor, message: tf.Tensor) -> tf.Tensor:
-        return self.report_op(self.is_ready_op(0), steps, 0, message)
+    def _idle_report_op(
+        self, steps: tf.Tensor, updates: tf.Tensor, message: tf.Tensor
+    ) -> tf.Tensor:
+        return self.report_op(self.is_ready_op(0), steps, updates, message)
 
     def _reply_op(self) -> tf.Tensor:
         shown = ("phase", "steps", "updates", "edition")

@@ -7,23 +7,16 @@ import numpy as np
 import tensorflow as tf
 
 from a3c_ps.cluster.control import Control, Reply, when
-from a3c_ps.cluster.layout import Group, Tensors, weights_of
+from a3c_ps.cluster.layout import Group, Tensors
 from a3c_ps.cluster.optimizers import SLOTS, apply_gradient
-from a3c_ps.errors import RunError
+from a3c_ps.cluster.packing import State, from_tensors, to_tensors
+from a3c_ps.rl.gradients import require_finite
 
 
 class SharedGroup:
     def __init__(self, control: Control, name: str, group: Group) -> None:
         self._name = name
         self._group = group
-        optimizer = group.optimizer.optimizer
-        self._count_name = f"slots/{name}/{optimizer}_updates"
-        self._slots = {
-            f"slots/{name}/{gradient}/{slot}/": first
-            for gradient in range(group.gradients)
-            for slot, first in SLOTS[optimizer].items()
-        }
-        self._averages = [] if group.average_decay is None else [f"averages/{name}/"]
         count = control.home.shards
         edges = [group.size * shard // count for shard in range(count + 1)]
         self._shards = [
@@ -45,10 +38,7 @@ class SharedGroup:
         Shard 0 also counts the work and takes the message. It goes last, so an update is counted
         only when every shard has seen it.
         """
-        if not np.isfinite(gradients).all():
-            raise RunError(
-                "A gradient is not finite, and was not pushed: try a lower --learning_rate"
-            )
+        require_finite(gradients, "A gradient")
         first, *others = self._shards
         parts = [shard.push(gradients[:, shard.part], learning_rate) for shard in others]
         weights, row = first.push(gradients[:, first.part], learning_rate, steps, message)
@@ -57,27 +47,13 @@ class SharedGroup:
     def read(self) -> Tensors:
         """Whole, named tensors, which do not depend on the number of shards."""
         vectors, counts = zip(*(shard.read() for shard in self._shards), strict=True)
-        tensors = {self._count_name: np.asarray(counts[0])}
-        prefixes = [weights_of(self._name), *self._slots, *self._averages]
-        for prefix, flat in zip(prefixes, np.concatenate(vectors, axis=1), strict=True):
-            tensors |= self._group.unflatten(flat, prefix)
-        return tensors
+        state = State(np.concatenate(vectors, axis=1), int(counts[0]))
+        return to_tensors(self._name, self._group, state)
 
     def write(self, tensors: Mapping[str, np.ndarray]) -> None:
-        """Slots start afresh if `tensors` lacks any: at first, or after a change of optimizer."""
-        vectors = [self._group.flatten(tensors, weights_of(self._name))]
-        try:
-            vectors += [self._group.flatten(tensors, prefix) for prefix in self._slots]
-            count = int(tensors[self._count_name])
-        except KeyError:
-            size = self._group.size
-            vectors[1:] = [np.full(size, first, np.float32) for first in self._slots.values()]
-            count = 0
-        for prefix in self._averages:  # A new average starts as a copy of the weights.
-            saved = any(name.startswith(prefix) for name in tensors)
-            vectors.append(self._group.flatten(tensors, prefix) if saved else vectors[0])
+        vectors, updates = from_tensors(self._name, self._group, tensors)
         for shard in self._shards:
-            shard.write(np.stack([vector[shard.part] for vector in vectors]), count)
+            shard.write(vectors[:, shard.part], updates)
 
 
 class _Shard:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -44,6 +44,9 @@ class Layout:
     groups: Mapping[str, Group]
     constants: Shapes = dataclasses.field(default_factory=dict)  # Float32, written by the chief.
     tables: Shapes = dataclasses.field(default_factory=dict)  # Int64 sums, which workers add to.
+    # Groups of which each worker trains and publishes its own; see `member_name`.
+    ensembles: Mapping[str, Group] = dataclasses.field(default_factory=dict)
+    shelves: Sequence[str] = ()  # For posts between workers, which no checkpoint keeps.
 
 
 CONSTANTS = "constants/"
@@ -53,6 +56,21 @@ POLICY = "policy"  # The group of an agent's actor-critic.
 
 def weights_of(group: str) -> str:
     return f"weights/{group}/"
+
+
+def member_name(ensemble: str, index: int) -> str:
+    """What stands for a group's name, for one worker's copy."""
+    return f"{ensemble}/member_{index}"
+
+
+def stamp_of(member: str) -> str:
+    return f"stamps/{member}"
+
+
+def member_stamps(ensemble: str, tensors: Mapping[str, np.ndarray]) -> dict[int, int]:
+    """The members in a checkpoint, by index."""
+    stamps = under(stamp_of(f"{ensemble}/member_"), tensors)
+    return dict(sorted((int(index), int(stamp)) for index, stamp in stamps.items()))
 
 
 def prefixed(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:

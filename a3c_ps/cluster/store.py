@@ -9,6 +9,7 @@ from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.groups import SharedGroup
 from a3c_ps.cluster.home import Home
 from a3c_ps.cluster.layout import CONSTANTS, TABLES, Layout, Tensors, prefixed
+from a3c_ps.cluster.shelves import Ensemble, Shelf
 
 
 class Store:
@@ -23,6 +24,8 @@ class Store:
             0, lambda: {name: variable.read_value() for name, variable in self._constants.items()}
         )
         self.tables = {name: Table(control.home, name, s) for name, s in layout.tables.items()}
+        self.ensembles = {name: Ensemble(control, name, g) for name, g in layout.ensembles.items()}
+        self.shelves = {name: Shelf(control, name) for name in layout.shelves}
 
     def constants(self) -> Tensors:
         return dict(self._read_constants())
@@ -30,12 +33,12 @@ class Store:
     def read(self) -> Tensors:
         """Every tensor that a checkpoint holds."""
         tensors = prefixed(CONSTANTS, self.constants())
-        for group in self.groups.values():
+        for group in self._weights():
             tensors |= group.read()
         return tensors | {TABLES + name: table.read() for name, table in self.tables.items()}
 
     def write(self, tensors: Mapping[str, np.ndarray]) -> None:
-        for group in self.groups.values():
+        for group in self._weights():
             group.write(tensors)
         for name, table in self.tables.items():
             table.write(tensors.get(TABLES + name, np.zeros(table.shape, np.int64)))
@@ -43,6 +46,9 @@ class Store:
             value = tf.constant(tensors[CONSTANTS + name])
             with self.control.home.on(0):
                 variable.assign(value)
+
+    def _weights(self) -> list[SharedGroup | Ensemble]:
+        return [*self.groups.values(), *self.ensembles.values()]
 
 
 class Table:
@@ -52,6 +58,10 @@ class Table:
         self.shape = shape
         shard, spec = home.shards - 1, tf.TensorSpec(shape, tf.int64)
         variable = home.variable(shard, TABLES + name, shape, tf.int64)
+
+        def write(new: tf.Tensor) -> None:
+            variable.assign(new)
+
         self.add = home.function(shard, lambda more: variable.assign_add(more), spec)
         self.read = home.function(shard, lambda: variable.read_value())
-        self.write = home.function(shard, lambda new: tf.size(variable.assign(new)), spec)
+        self.write = home.function(shard, write, spec)

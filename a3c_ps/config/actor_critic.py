@@ -5,7 +5,7 @@ from typing import Any
 
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.schedules import schedule_points, scheduled
-from a3c_ps.config.settings import EnvKind, Settings
+from a3c_ps.config.settings import EnvFacts, Settings
 from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.errors import UsageError
 
@@ -83,8 +83,8 @@ class ActorCriticSettings(CountSettings, TransferSettings, Settings):
         entropy_cost = scheduled(self.entropy_cost, self.entropy_schedule, progress)
         return super().scheduled(progress) | {"entropy_cost": entropy_cost}
 
-    def check_environment(self, kind: EnvKind) -> None:
-        if self.pseudo_counts and kind is EnvKind.VECTOR:
+    def check_environment(self, facts: EnvFacts) -> None:
+        if self.pseudo_counts and not facts.is_image:
             raise UsageError(
                 f"--pseudo_counts needs images, and {self.env} has none. Use --nopseudo_counts."
             )

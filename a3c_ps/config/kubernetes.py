@@ -30,6 +30,12 @@ def resources(text: str) -> dict[str, str]:
     return amounts
 
 
+def memory_bytes(quantity: str) -> int:
+    number, unit = re.findall(r"([\d.]+)(.*)", quantity)[0]
+    power = {"m": -1, "": 0}.get(unit, "KMGTP".find(unit[:1].upper()) + 1)
+    return int(float(number) * (1024 if unit.endswith("i") else 1000) ** power)
+
+
 def labels(text: str) -> dict[str, str]:
     form = "KEY=VALUE labels, such as pool=spot"
     items = _items(text, rf"(?P<key>{_KEY})=(?P<value>{_VALUE})", form)

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 from a3c_ps.config import syntax
 from a3c_ps.config.architectures import ARCHITECTURES, Architecture
@@ -19,6 +19,15 @@ class EnvKind(enum.Enum):
     ATARI = "atari"
     IMAGE = "image"
     VECTOR = "vector"
+
+
+class EnvFacts(NamedTuple):
+    """What settings may want to know of an environment."""
+
+    is_image: bool
+    frame_bytes: int
+    actions: str  # In words.
+    one_choice: bool  # An action is one of several.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,6 +86,9 @@ class ChiefSettings(Checked):
         0, "Evaluate every so many steps, in place of --eval_every; 0: go by seconds.", minimum=0
     )
     eval_episodes: int = setting(3, "Games per evaluation.", minimum=1)
+    eval_steps: int = setting(
+        0, "Play each evaluation for so many steps, in place of --eval_episodes; 0: off.", minimum=0
+    )
     eval_max_steps: int = setting(27_000, "Steps at which an evaluation game is cut.", minimum=1)
     keep_videos: int = setting(10, "How many of the newest videos to keep; 0: none.", minimum=0)
     histograms: bool = setting(False, "Log a histogram of every weight with each checkpoint.")
@@ -185,18 +197,19 @@ class NetworkSettings(Checked):
     layer_norm: bool = setting(
         False, "Normalise each dense layer before its activation.", fixed=True
     )
-    lstm: bool = setting(False, "Put an LSTM after the torso.", fixed=True)
-    lstm_size: int = setting(256, "The LSTM's units.", minimum=1, fixed=True)
-    shared_torso: bool = setting(True, "Policy and value share one torso.", fixed=True)
     initializer: str = setting(
-        "orthogonal", "The first weights.", choices=("orthogonal", "glorot", "fan_in"), fixed=True
+        "orthogonal",
+        "The first weights.",
+        choices=("orthogonal", "glorot", "fan_in", "he"),
+        fixed=True,
     )
     input_norm: str = setting(
         "standardize",
-        "standardize: by statistics of random play. scale: divide pixels by 255.",
+        "standardize: by statistics of random play. scale: divide pixels by --input_scale.",
         choices=("standardize", "scale"),
         fixed=True,
     )
+    input_scale: float = setting(255.0, "That divisor.", above=0, fixed=True)
     input_norm_steps: int = setting(
         3200, "Random steps behind the input statistics.", minimum=2, fixed=True
     )
@@ -247,6 +260,7 @@ class Settings(OptimizerSettings, NetworkSettings, EnvSettings, ChiefSettings, R
     """All that the runtime knows of an agent before it imports TensorFlow."""
 
     implementation: ClassVar[str]  # "module:Class" of the agent, imported when a task needs it.
+    has_replay: ClassVar[bool] = False  # See `replay_bytes`.
     presets: ClassVar[Mapping[str, Preset]] = {"default": Preset()}
 
     @classmethod
@@ -259,8 +273,36 @@ class Settings(OptimizerSettings, NetworkSettings, EnvSettings, ChiefSettings, R
         """How a preset differs from the fields' own defaults on this kind of environment."""
         return cls.presets[preset].values(kind)
 
-    def check_environment(self, kind: EnvKind) -> None:
-        """Raises UsageError if the settings do not suit this kind of environment."""
+    def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
+        """Fills in what follows from other settings, but for the flags that were given."""
+        return self
+
+    def check_environment(self, facts: EnvFacts) -> None:
+        """Raises UsageError if the settings do not suit the environment."""
+
+    def replay_bytes(self, facts: EnvFacts) -> int:
+        """The memory that one worker fills as it plays."""
+        return 0
+
+    def for_worker(self, index: int) -> Self:
+        return self
+
+    def worker_games(self) -> list[str]:
+        """The name of each of the first workers' games. A run's only game has none."""
+        return [""]
+
+    def game_of(self, index: int) -> str:
+        games = self.worker_games()
+        return games[index % len(games)]
+
+    def games(self) -> dict[str, Self]:
+        """Each game's first worker's settings. The run's score is that of the first game."""
+        games = self.worker_games()
+        return {game: self.for_worker(games.index(game)) for game in games}
+
+    def schedule_steps(self) -> int:
+        """The steps over which schedules run; 0: they stand still."""
+        return self.max_steps
 
     def scheduled(self, progress: float) -> dict[str, float]:
         """Each setting that has a schedule, as it stands at this point of the run."""

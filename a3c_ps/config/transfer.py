@@ -43,7 +43,19 @@ def column_prefix(place: int) -> str:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TransferSettings(NetworkSettings):
+class ColumnSettings(NetworkSettings):
+    """The actor-critic network (`a3c` and `ppo`)."""
+
+    lstm: bool = setting(False, "Put an LSTM after the torso.", fixed=True)
+    lstm_size: int = setting(256, "The LSTM's units.", minimum=1, fixed=True)
+    shared_torso: bool = setting(True, "Policy and value share one torso.", fixed=True)
+    head_size: int = setting(
+        0, "A hidden layer of this size in each of the two heads; 0: none.", minimum=0, fixed=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TransferSettings(ColumnSettings):
     """Learning from earlier runs (`a3c` and `ppo`)."""
 
     columns: str = setting(
@@ -65,9 +77,6 @@ class TransferSettings(NetworkSettings):
     lateral_scale: float = setting(1.0, "The first value of each lateral's scale.", fixed=True)
     adapter_width: float = setting(
         1.0, "An adapter's hidden width over one column's.", above=0, maximum=16, fixed=True
-    )
-    head_size: int = setting(
-        0, "A hidden layer of this size in each of the two heads; 0: none.", minimum=0, fixed=True
     )
     # No flag: `FrozenColumn`s as JSON, filled in from `columns` and `init_from` as a run begins.
     frozen: list[dict[str, Any]] = dataclasses.field(default_factory=list)

@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from a3c_ps.rl.action_spaces import ActionSpace
+from a3c_ps.config.settings import EnvFacts
+from a3c_ps.rl.action_spaces import ActionSpace, Choices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +23,15 @@ class EnvSpec:
     @property
     def dtype(self) -> str:
         return "uint8" if self.is_image else "float32"
+
+    @property
+    def facts(self) -> EnvFacts:
+        frame_bytes = math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
+        one_choice = isinstance(self.actions, Choices) and self.actions.width == 1
+        return EnvFacts(self.is_image, frame_bytes, str(self.actions), one_choice)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)} to {self.actions}"
 
 
 class Step(NamedTuple):

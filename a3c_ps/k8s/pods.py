@@ -65,10 +65,13 @@ class Pods:
         spec = {key: value for key, value in spec.items() if value not in ({}, [])}
         return {"metadata": {"labels": self.labels(role)}, "spec": spec}
 
-    def _task_container(self, profile: str, role: str, task_arguments: list[str]) -> Manifest:
+    def requests(self, profile: str, role: str) -> dict[str, str]:
         default = fields_of(KubernetesOptions)[f"{role}_resources"].default
-        requests = kubernetes.resources(default)
-        requests |= kubernetes.resources(self._option(profile, "resources"))
+        given = self._option(profile, "resources")
+        return kubernetes.resources(default) | kubernetes.resources(given)
+
+    def _task_container(self, profile: str, role: str, task_arguments: list[str]) -> Manifest:
+        requests = self.requests(profile, role)
         limits: Manifest = {"memory": requests["memory"]}
         flags = {**self.host_flags, "heartbeat_file": _HEARTBEAT}
         if role == "chief":

@@ -9,10 +9,10 @@ from a3c_ps.config.settings import NetworkSettings
 from a3c_ps.envs.base import EnvSpec
 
 
-def input_statistics(frames: np.ndarray, spec: EnvSpec) -> dict[str, np.ndarray]:
+def input_statistics(frames: np.ndarray) -> dict[str, np.ndarray]:
     """The mean and scale for [N, ...] single frames from random play."""
     mean = frames.mean(axis=0, dtype=np.float64)
-    if spec.is_image:
+    if frames.dtype == np.uint8:
         # One spread for all pixels, since most never change. It is taken after centring, so
         # that the few things that move come out large.
         variance = np.mean([np.mean(np.square(frame - mean)) for frame in frames])
@@ -32,7 +32,7 @@ class Normalize(keras.layers.Layer):
         self._clip = settings.input_clip if standardize else 0
         self._differences = settings.frame_differences and spec.shape[0] > 1
         self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
-        scale = keras.initializers.Constant(1 / 255 if spec.is_image else 1)
+        scale = keras.initializers.Constant(1 / settings.input_scale if spec.is_image else 1)
         self.mean = self.add_weight(spec.shape[1:], "zeros", trainable=False, name="mean")
         self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
 

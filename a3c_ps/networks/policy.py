@@ -43,18 +43,24 @@ class Policy:
         return np.zeros((count, self.model.state_size), np.float32)
 
     def __call__(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
-        count = len(observations)
-        if count == 1:  # oneDNN multiplies one row about 15 times as slowly as two.
-            observations, state = observations.repeat(2, axis=0), state.repeat(2, axis=0)
-        joined = self.forward(observations, state).numpy()[:count]
-        if not np.isfinite(joined).all():
-            raise RunError("The network's output is not finite: try a lower --learning_rate")
+        joined = forward(self.forward, observations, state)
         actions = self.model.spec.actions.outputs
         return PolicyOutput(joined[:, :actions], joined[:, actions], joined[:, actions + 1 :])
 
     def _forward(self, observations: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         outputs, values, state = self.model.call(observations, state)
         return tf.concat([outputs, values[:, None], state], axis=1)  # One fetch costs less than 3.
+
+
+def forward(network: Compiled, *batches: np.ndarray) -> np.ndarray:
+    """Calls a network that gives one row per input."""
+    count = len(batches[0])
+    if count == 1:  # oneDNN multiplies one row about 15 times as slowly as two.
+        batches = tuple(batch.repeat(2, axis=0) for batch in batches)
+    rows: np.ndarray = network(*batches).numpy()[:count]
+    if not np.isfinite(rows).all():
+        raise RunError("The network's output is not finite: try a lower --learning_rate")
+    return rows
 
 
 def merge_time(tensor: tf.Tensor) -> tf.Tensor:

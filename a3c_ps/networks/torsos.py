@@ -29,10 +29,16 @@ class Initializers:
             return keras.initializers.GlorotUniform(seed)
         if self._kind == "fan_in":  # Uniform within 1 / sqrt(fan in).
             return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed)
+        if self._kind == "he":
+            return keras.initializers.HeNormal(seed)
         return keras.initializers.Orthogonal(gain, seed)
 
+    def bias(self, dense: bool) -> Any:
+        raised = self._kind == "he" or (self._kind == "fan_in" and dense)
+        return keras.initializers.Constant(0.1 * raised)
+
     def dense(self, size: int, gain: float, name: str, use_bias: bool = True) -> "Dense":
-        bias = keras.initializers.Constant(0.1 if self._kind == "fan_in" else 0)
+        bias = self.bias(dense=True)
         return Dense(
             size, use_bias=use_bias, kernel_initializer=self(gain), bias_initializer=bias, name=name
         )
@@ -44,6 +50,9 @@ class Dense(keras.layers.Dense):
     def build(self, input_shape: tuple[int, ...]) -> None:
         super().build((None, math.prod(input_shape[1:])))
         self.input_spec = None
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape[0], self.units
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return super().call(flat(inputs))
@@ -69,6 +78,7 @@ def torso_layers(settings: NetworkSettings, initial: Initializers, prefix: str =
                 layer.stride,
                 architecture.padding,
                 kernel_initializer=initial(HIDDEN_GAIN),
+                bias_initializer=initial.bias(dense=False),
                 name=f"{prefix}conv_{i}",
             )
             layers += [convolution, keras.layers.Activation("relu")]

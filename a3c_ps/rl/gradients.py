@@ -1,8 +1,15 @@
-"""Clipping of flat gradients."""
+"""Checks and clips flat gradients."""
 
 from collections.abc import Sequence
 
 import numpy as np
+
+from a3c_ps.errors import RunError
+
+
+def require_finite(values: np.ndarray, what: str) -> None:
+    if not np.isfinite(values).all():
+        raise RunError(f"{what} is not finite, and was not shared: try a lower --learning_rate")
 
 
 def clip_by_norm(gradient: np.ndarray, limit: float) -> float:

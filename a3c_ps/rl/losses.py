@@ -72,6 +72,30 @@ def trust_region_loss(
     return -tf.reduce_sum(tf.stop_gradient(step) * policy.statistics, axis=1)
 
 
+def q_loss(values: tf.Tensor, targets: tf.Tensor, huber: float) -> tf.Tensor:
+    """Half the squared error, and linear beyond an error of `huber`; 0: nowhere."""
+    _check_vectors(values, targets)
+    error = tf.abs(values - tf.stop_gradient(targets))
+    inner = tf.where(error < huber, error, huber) if huber else error
+    return inner * (error - inner / 2)
+
+
+def tightened_targets(
+    values: tf.Tensor,
+    targets: tf.Tensor,
+    lower: tf.Tensor,
+    upper: tf.Tensor,
+    target_weight: float,
+    margin: float = 0.0,
+) -> tf.Tensor:
+    """Moves each target towards a bound that its value breaks by more than `margin`."""
+    _check_vectors(values, targets, lower, upper)
+    below, above = values < lower - margin, values > upper + margin
+    bound = tf.where(above, upper, targets)
+    bound = tf.where(below, tf.where(above, (lower + upper) / 2, lower), bound)
+    return tf.stop_gradient(target_weight * targets + (1 - target_weight) * bound)
+
+
 def _check_vectors(first: tf.Tensor, *others: tf.Tensor) -> None:
     """[N] against [N, 1] would broadcast silently."""
     first.shape.assert_has_rank(1)

@@ -32,16 +32,20 @@ class Progress:
     updates: int = 0
     episodes: int = 0
     seconds: float = 0.0
-    scores: list[float] = dataclasses.field(default_factory=list)  # The newest few.
+    scores: list[float] = dataclasses.field(default_factory=list)  # The first game's newest.
+    game_scores: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # If several.
     worker_steps: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def score(self) -> float | None:
         return sum(self.scores) / len(self.scores) if self.scores else None
 
-    def add_score(self, score: float) -> None:
+    def add_score(self, score: float, game: str = "", first_game: str = "") -> None:
         self.episodes += 1
-        self.scores = [*self.scores, score][-SCORE_WINDOW:]
+        if game == first_game:
+            self.scores = [*self.scores, score][-SCORE_WINDOW:]
+        if game:
+            self.game_scores[game] = [*self.game_scores.get(game, []), score][-SCORE_WINDOW:]
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Progress":

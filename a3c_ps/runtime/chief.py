@@ -42,9 +42,9 @@ class Chief:
             for shard in range(control.home.shards)
             if (identity := control.read("identity", shard))
         ]
-        stall_timeout = context.options.stall_timeout
-        self._ledger = Ledger(folder, self._progress, self._roster, servers, stall_timeout)
-        self._evaluator = BackgroundEvaluator(self._settings, agent.player(), folder.videos)
+        books = servers, context.options.stall_timeout, self._settings.worker_games()
+        self._ledger = Ledger(folder, self._progress, self._roster, *books)
+        self._evaluator = BackgroundEvaluator(self._settings, agent, folder.videos)
         self._evaluated_at = self._evaluation_clock()
         self._saved_at = self._renewable_at = time.monotonic()
         with files.tolerating(folder.model.name):
@@ -215,6 +215,7 @@ class Chief:
             self._evaluated_at = self._evaluation_clock()
 
     def _take_evaluation(self) -> None:
-        if row := self._evaluator.result():
+        for row in self._evaluator.result():
             self._ledger.add_evaluation(row)
-            log.info("Evaluation at step %s: mean %.1f.", f"{row['steps']:,}", row["mean"])
+            game = f" of {row['game']}" if "game" in row else ""
+            log.info("Evaluation%s at step %s: mean %.1f.", game, f"{row['steps']:,}", row["mean"])

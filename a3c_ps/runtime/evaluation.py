@@ -6,11 +6,11 @@ import statistics
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from a3c_ps.agents.base import Player
+from a3c_ps.agents.base import Agent, Player
 from a3c_ps.cluster.layout import Tensors
 from a3c_ps.config.settings import Settings
 from a3c_ps.envs.base import EnvBatch, Episode, Scoreboard
@@ -24,26 +24,45 @@ from a3c_ps.runtime.context import Stream
 log = logging.getLogger(__name__)
 
 _MAX_BATCH = 16
+Row = dict[str, Any]
+
+
+class Game(NamedTuple):
+    score: float
+    length: int
+    capped: bool  # The evaluation cut it short.
 
 
 class Evaluation:
     """Each game of a batch counts once, so short games weigh no more than long ones."""
 
     def __init__(
-        self, settings: Settings, player: Player, checkpoint: Checkpoint, threads: int = 1
+        self,
+        settings: Settings,
+        player: Player,
+        checkpoint: Checkpoint,
+        threads: int = 1,
+        cancelled: threading.Event | None = None,
     ) -> None:
-        self.cancelled = threading.Event()
         self._settings, self._player, self._threads = settings, player, threads
+        self._cancelled = cancelled or threading.Event()
         self._tensors: Tensors = checkpoint.tensors
         self._random = np.random.default_rng(
             [settings.seed, Stream.EVALUATION, checkpoint.progress.steps]
         )
 
-    def run(self, episodes: int, video: Path | None = None) -> dict[str, Any]:
-        games = self._record(video) if video else []
-        while len(games) < episodes:
+    def run(self, episodes: int, video: Path | None = None, steps: int = 0) -> Row:
+        """With `steps`, plays one game after another for that long, in place of `episodes`."""
+        cap = self._settings.eval_max_steps
+        games = self._record(video, min(cap, steps or cap)) if video else []
+        while (left := steps - sum(game.length for game in games)) > 0:
+            games += self._play(make_batch(self._settings, 1, self._threads), min(cap, left))
+        while not steps and len(games) < episodes:
             count = min(episodes - len(games), _MAX_BATCH)
-            games += self._play(make_batch(self._settings, count, self._threads))
+            games += self._play(make_batch(self._settings, count, self._threads), cap)
+        total = sum(game.score for game in games)
+        if steps and games[-1].capped and games[-1].length < cap and len(games) > 1:
+            games.pop()  # What the last steps cut short counts only if there is nothing else.
         scores = [game.score for game in games]
         return {
             "episodes": len(games),
@@ -54,9 +73,11 @@ class Evaluation:
             "max": max(scores),
             "scores": scores,
             "lengths": [game.length for game in games],
-        }
+            "total": total,
+            "capped": sum(game.capped for game in games),
+        } | self._player.measures()
 
-    def _record(self, path: Path) -> list[Episode]:
+    def _record(self, path: Path, cap: int) -> list[Game]:
         try:
             env = make_game(self._settings, render=True)
             env.reset(seed=0)
@@ -71,16 +92,18 @@ class Evaluation:
                 video.add(np.asarray(env.render(), np.uint8))
 
         try:
-            return self._play(batch_of([env], self._settings), film)
+            return self._play(batch_of([env], self._settings), cap, film)
         finally:
             video.close()
 
-    def _play(self, envs: EnvBatch, each_step: Callable[[], None] = lambda: None) -> list[Episode]:
+    def _play(
+        self, envs: EnvBatch, cap: int, each_step: Callable[[], None] = lambda: None
+    ) -> list[Game]:
         self._player.start(self._tensors, envs.count)
         observations, board = envs.reset(self._random), Scoreboard(envs.count)
         done: dict[int, Episode] = {}
-        for _ in range(self._settings.eval_max_steps):
-            if self.cancelled.is_set():
+        for _ in range(cap):
+            if self._cancelled.is_set():
                 raise concurrent.futures.CancelledError
             each_step()
             step = envs.step(self._player.act(observations, self._random))
@@ -88,17 +111,21 @@ class Evaluation:
             if len(done) == envs.count:
                 break
         envs.close()
-        cut = [Episode(float(s), int(n)) for s, n in zip(board.scores, board.lengths, strict=True)]
-        return [done.get(i, episode) for i, episode in enumerate(cut)]
+        return [
+            Game(*done[i], False) if i in done else Game(float(score), cap, True)
+            for i, score in enumerate(board.scores)
+        ]
 
 
 class BackgroundEvaluator:
-    """Runs one evaluation at a time in a thread. A failed one is a warning, not the run's end."""
+    """Evaluates one checkpoint at a time in a thread. A failure is a warning, not the run's end."""
 
-    def __init__(self, settings: Settings, player: Player, videos: Path) -> None:
-        self._settings, self._player, self._videos = settings, player, videos
+    def __init__(self, settings: Settings, agent: Agent[Settings], videos: Path) -> None:
+        self._settings, self._videos = settings, videos
+        self._players = {game: agent.player(game) for game in settings.games()}
         self._executor = concurrent.futures.ThreadPoolExecutor(1)
-        self._running: tuple[Evaluation, concurrent.futures.Future[dict[str, Any]]] | None = None
+        self._running: concurrent.futures.Future[list[Row]] | None = None
+        self._cancelled = threading.Event()
 
     @property
     def is_busy(self) -> bool:
@@ -106,29 +133,36 @@ class BackgroundEvaluator:
 
     def start(self, checkpoint: Checkpoint) -> None:
         self.cancel()
-        evaluation = Evaluation(self._settings, self._player, checkpoint)
-        self._running = evaluation, self._executor.submit(self._evaluate, evaluation, checkpoint)
+        self._cancelled = threading.Event()
+        self._running = self._executor.submit(self._evaluate, checkpoint, self._cancelled)
 
     def cancel(self) -> None:
-        if self._running:
-            self._running[0].cancelled.set()
-            self._running = None
+        self._cancelled.set()
+        self._running = None
 
-    def result(self) -> dict[str, Any] | None:
-        """The row of an evaluation that has just ended."""
-        if not (self._running and self._running[1].done()):
-            return None
-        future, self._running = self._running[1], None
+    def result(self) -> list[Row]:
+        """The rows of an evaluation that has just ended: one for each game."""
+        if not (self._running and self._running.done()):
+            return []
+        future, self._running = self._running, None
         if error := future.exception():
             log.warning("An evaluation failed: %s", describe(error))
-            return None
+            return []
         return future.result()
 
-    def _evaluate(self, evaluation: Evaluation, checkpoint: Checkpoint) -> dict[str, Any]:
-        keep, progress = self._settings.keep_videos, checkpoint.progress
-        video = video_path(self._videos, progress.steps) if keep else None
-        row = evaluation.run(self._settings.eval_episodes, video)
+    def _evaluate(self, checkpoint: Checkpoint, cancelled: threading.Event) -> list[Row]:
+        settings, progress = self._settings, checkpoint.progress
+        when: Row = {"steps": progress.steps, "seconds": round(progress.seconds, 3)}
+        if settings.eval_every_steps:
+            when["epoch"] = progress.steps // settings.eval_every_steps
+        video = video_path(self._videos, progress.steps) if settings.keep_videos else None
+        rows = []
+        for game, own in settings.games().items():
+            evaluation = Evaluation(own, self._players[game], checkpoint, cancelled=cancelled)
+            row = evaluation.run(settings.eval_episodes, video, settings.eval_steps)
+            rows.append(when | ({"game": game} if game else {}) | row)
+            video = None
         with files.tolerating("the videos"):
-            for old in videos_in(self._videos)[:-keep]:
+            for old in videos_in(self._videos)[: -settings.keep_videos]:
                 old.unlink()
-        return {"steps": progress.steps, "seconds": round(progress.seconds, 3)} | row
+        return rows

@@ -81,7 +81,7 @@ def _adopt(control: Control, folder: RunFolder, plan: Plan, stamp: int) -> Gener
     progress = Progress.from_dict(notes["progress"])
     for row in files.read_rows(folder.episodes):
         if row["episode"] > progress.episodes:  # Written after the last notes.
-            progress.add_score(row["score"])
+            progress.add_score(row["score"], row.get("game", ""), plan.settings.game_of(0))
     agent = create_agent(plan.settings)
     store = Store(control, agent.layout())
     steps = control.read("steps")
@@ -103,7 +103,7 @@ def _load(
     agent = create_agent(settings)
     if checkpoint is None:
         tensors = agent.first_tensors(np.random.default_rng([settings.seed, Stream.FIRST_WEIGHTS]))
-        checkpoint = Checkpoint(Progress(Timeline(settings.max_steps)), tensors)
+        checkpoint = Checkpoint(Progress(Timeline(settings.schedule_steps())), tensors)
         try:
             Checkpoints(folder.checkpoints).save(checkpoint, settings)
         except OSError as error:
@@ -111,7 +111,7 @@ def _load(
     elif checkpoint.path:
         log.info("Restoring step %s from %s.", f"{checkpoint.progress.steps:,}", checkpoint.path)
     progress = checkpoint.progress
-    progress.timeline = progress.timeline.with_limit(settings.max_steps, progress.steps)
+    progress.timeline = progress.timeline.with_limit(settings.schedule_steps(), progress.steps)
     _roll_back(folder, progress)
     plan = Plan(
         config.run_id, settings, progress.timeline, control.home.shards, folder.count("load")

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import statistics
 import time
 from typing import Any
 
@@ -25,8 +26,10 @@ class Ledger:
         roster: Roster,
         servers: list[dict[str, Any]],
         stall_timeout: float,
+        games: list[str],
     ) -> None:
-        """`servers` are the status rows of the chief and the ps tasks."""
+        """`servers` are the status rows of the chief and the ps; `games`, `worker_games()`."""
+        self._games = games
         self.progress = progress
         self.board = Board(folder.tensorboard, progress.steps)
         self._folder, self._roster, self._servers = folder, roster, servers
@@ -63,7 +66,10 @@ class Ledger:
     def add_evaluation(self, row: dict[str, Any]) -> None:
         with files.tolerating(self._folder.evals.name):
             files.append_rows(self._folder.evals, [row])
-        self.board.scalars(row["steps"], {f"eval/{k}": row[k] for k in ("mean", "min", "max")})
+        section = "_".join(filter(None, ["eval", row.get("game")]))
+        numbers = {name: value for name, value in row.items() if isinstance(value, float)}
+        del numbers["seconds"]
+        self.board.scalars(row["steps"], {f"{section}/{k}": v for k, v in numbers.items()})
 
     def row_is_due(self) -> bool:
         return time.monotonic() - self._row_at >= _ROW_EVERY
@@ -74,7 +80,7 @@ class Ledger:
         if state == status.RUNNING or not self._speed:  # A last row's window is mostly the wait.
             self._speed = steps / seconds if seconds else 0.0
         terms = {name: total / count for name, (total, count) in self._terms.items()}
-        row = {
+        row: dict[str, Any] = {
             "seconds": round(progress.seconds, 3),
             "steps": progress.steps,
             "updates": progress.updates,
@@ -83,6 +89,8 @@ class Ledger:
             "steps_per_second": round(self._speed, 1),
             "workers": self._roster.alive,
         } | {name: value for name, value in terms.items() if "/" not in name}
+        if progress.game_scores:
+            row["scores"] = {game: statistics.fmean(s) for game, s in progress.game_scores.items()}
         with files.tolerating(self._folder.metrics.name):
             files.append_rows(self._folder.metrics, [row])
         if steps:
@@ -112,6 +120,7 @@ class Ledger:
 
     def _add_work(self, report: dict[str, Any]) -> list[dict[str, Any]]:
         progress, index = self.progress, report["worker"]
+        game = self._games[index % len(self._games)]
         progress.worker_steps[str(index)] = (
             progress.worker_steps.get(str(index), 0) + report["steps"]
         )
@@ -121,7 +130,7 @@ class Ledger:
             self._add_term(name, index, total, count)
         rows = []
         for score, length, steps in report["episodes"]:
-            progress.add_score(score)
+            progress.add_score(score, game, self._games[0])
             self._add_term("episode_score", index, score, 1)
             self._add_term("episode_length", index, length, 1)
             # Each worker estimates the count from its last push, so they disagree a little.
@@ -130,17 +139,21 @@ class Ledger:
                 {"episode": progress.episodes, "steps": self._episode_steps}
                 | {"seconds": round(progress.seconds, 3), "worker": index}
                 | {"score": score, "length": length}
+                | ({"game": game} if game else {})
             )
         return rows
 
     def _add_term(self, name: str, worker: int, total: float, count: int) -> None:
-        for key in (name, f"worker_{worker}/{name}"):
+        game = self._games[worker % len(self._games)]
+        keys = [f"worker_{worker}/{name}", *[name] * (game == self._games[0])]
+        for key in keys + [f"game_{game}/{name}"] * bool(game):
             self._terms[key][0] += total
             self._terms[key][1] += count
 
     def _draw(self, row: dict[str, Any], terms: dict[str, float]) -> None:
         scalars = {f"run/{name}": row[name] for name in status.NO_METRICS if name != "steps"}
         scalars |= {name if "/" in name else f"train/{name}": v for name, v in terms.items()}
+        scalars |= {f"game_{game}/score": score for game, score in row.get("scores", {}).items()}
         for index, (steps, seconds) in self._worker_work.items():
             scalars[f"worker_{index}/steps_per_second"] = steps / max(seconds, 1e-6)
         self.board.scalars(self.progress.steps, scalars)

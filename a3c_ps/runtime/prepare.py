@@ -10,6 +10,7 @@ from typing import Any
 from a3c_ps.agents.transfer import attach_sources
 from a3c_ps.config.options import FolderOptions
 from a3c_ps.config.schedules import scheduled
+from a3c_ps.config.settings import Settings
 from a3c_ps.envs.protocol import describe_protocol
 from a3c_ps.errors import UsageError
 from a3c_ps.runs import files, status
@@ -26,7 +27,7 @@ _START_SECONDS = 180.0  # A run that is still starting after this long counts as
 def open_run(
     given: Mapping[str, Any],
     options: FolderOptions,
-    check: Callable[[], None] = lambda: None,
+    check: Callable[[Settings], None] = lambda settings: None,
     wait_for_lock: Callable[[RunFolder], int] | None = None,
     command_digest: str = "",
 ) -> Run:
@@ -49,14 +50,14 @@ def open_run(
     repeated = bool(stored and command_digest and stored.reset_by == command_digest)
     resumed = None if options.reset and not repeated else stored
     edits = read_edits(folder.live_flags, resumed.settings) if resumed else {}
-    settings, spec = resolve({**edits, **given}, resumed.settings if resumed else None)
+    settings, specs = resolve({**edits, **given}, resumed.settings if resumed else None)
     if resumed:
         config = dataclasses.replace(resumed, settings=settings)
     else:
-        settings = attach_sources(settings, spec, folder.path)
+        settings = attach_sources(settings, specs, folder.path)
         reset_by = command_digest if options.reset else ""
         config = RunConfig(settings, reset_by=reset_by, replaces=stored.run_id if stored else "")
-    check()
+    check(settings)
 
     lock = folder.try_lock()
     if lock is None:
@@ -90,7 +91,8 @@ def open_run(
     log.info("%s %s.", "Resuming" if resumed else "Starting", folder.path)
     if options.reset and repeated:
         log.info("This command has reset the folder before, so --reset is not repeated.")
-    log.info("%s.", describe_protocol(settings, spec))
+    for game, own in settings.games().items():
+        log.info("%s.", describe_protocol(own, specs[game]))
     if resumed:
         folder.record_changes(resumed.settings, settings)
     limit_met = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from a3c_ps.config.architectures import ARCHITECTURES
 from a3c_ps.config.fields import fields_of
+from a3c_ps.config.per_worker import PerWorkerSettings
 from a3c_ps.config.registry import settings_class
 from a3c_ps.config.settings import EnvKind, Settings
 from a3c_ps.envs.base import EnvSpec
@@ -27,20 +28,24 @@ def default_logdir(given: Mapping[str, Any]) -> str:
     return "runs/" + re.sub(r"[^\w.-]+", "_", name)
 
 
-def resolve(given: Mapping[str, Any], stored: Settings | None = None) -> tuple[Settings, EnvSpec]:
-    """What is given beats the stored run, which beats the preset."""
-    given = dict(given)
-    if "env" in given:
-        given["env"] = canonical_name(given["env"])
+def resolve(
+    given: Mapping[str, Any], stored: Settings | None = None
+) -> tuple[Settings, dict[str, EnvSpec]]:
+    """What is given beats the stored run, which beats the preset. Each game has a spec."""
+    given = _canonical(given)
     settings = _resume(given, stored) if stored else _begin(given)
+    if isinstance(settings, PerWorkerSettings) and settings.worker_settings and not stored:
+        settings = dataclasses.replace(settings, worker_values=_worker_values(settings, given))
+    settings = settings.derived(given, is_new=not stored)
     if (settings.workers or 0) < settings.min_workers():
         raise UsageError(
             f"--workers={settings.workers} is too few: this agent needs {settings.min_workers()}."
         )
-    spec = spec_of(settings)
-    settings.check_environment(kind_of(settings.env))
-    _check_network(settings, spec)
-    return settings, spec
+    specs = {game: spec_of(own) for game, own in settings.games().items()}
+    for index, game in enumerate(settings.worker_games()):
+        settings.for_worker(index).check_environment(specs[game].facts)
+        _check_network(settings.for_worker(index), specs[game])
+    return settings, specs
 
 
 def _class_and_preset(given: Mapping[str, Any]) -> tuple[type[Settings], str]:
@@ -65,6 +70,24 @@ def _begin(given: dict[str, Any]) -> Settings:
         workers = max(min(machine.usable_cores(), _MAX_DEFAULT_WORKERS), settings.min_workers())
         settings = dataclasses.replace(settings, workers=workers)
     return resolve_protocol(settings, kind, ARCHITECTURES[settings.network].frame_size)
+
+
+def _worker_values(settings: PerWorkerSettings, given: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each worker's flags are resolved on their own, since another game implies other values."""
+    rows = [dict[str, Any]() for _ in range(settings.workers or 1)]
+    own_names = fields_of(type(settings)).keys() - settings.shared_by_workers()
+    for index, flags in settings.worker_flags().items():
+        try:
+            own = _begin(_canonical(given | flags))
+        except UsageError as error:
+            raise UsageError(f"--worker_settings for worker {index}: {error}") from None
+        changed = {n for n in own_names if n in flags or getattr(own, n) != getattr(settings, n)}
+        rows[index] = {name: getattr(own, name) for name in sorted(changed)}
+    return rows
+
+
+def _canonical(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {**given, **({"env": canonical_name(given["env"])} if "env" in given else {})}
 
 
 def _resume(given: dict[str, Any], stored: Settings) -> Settings:

@@ -12,12 +12,14 @@ import tensorflow as tf
 from a3c_ps.agents.base import create_agent
 from a3c_ps.cluster.control import Control, Reply, encode
 from a3c_ps.cluster.layout import Tensors
+from a3c_ps.cluster.shelves import Ensemble, Shelf
 from a3c_ps.cluster.states import Phase, ReplacedError, StoreError, one_generation
 from a3c_ps.cluster.store import Store
 from a3c_ps.envs.base import Episode
 from a3c_ps.errors import Exit, RunError, UsageError, describe
 from a3c_ps.runtime import machine
 from a3c_ps.runtime.context import GIVE_UP, HEALTHY_SECONDS, Context, LeaveError, Stream, restart
+from a3c_ps.runtime.memory import check_memory, host_memory
 from a3c_ps.runtime.plan import Plan
 
 _REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next push.
@@ -30,6 +32,7 @@ def run_worker(
     claims = control.claim()
     context.wait(lambda: _why_not_ready(control))
     plan, started_at = _read_plan(control), time.monotonic()
+    check_memory(plan.settings, [index], 1, host_memory(only_free=False), "this host's memory")
     try:
         with tf.device(device):
             agent = create_agent(plan.settings)
@@ -81,24 +84,30 @@ class WorkerJob:
     def __init__(self, store: Store, context: Context, plan: Plan, index: int, claims: int) -> None:
         self.index = index
         self.threads = context.options.threads
+        self._settings = plan.settings.for_worker(index)
         self.random = np.random.default_rng(
-            [plan.settings.seed, Stream.WORKER, index, plan.loads, claims]
+            [self._settings.seed, Stream.WORKER, index, plan.loads, claims]
         )
         self.outcome: LeaveError | None = None
         self._store, self._context, self._plan = store, context, plan
-        self._unpushed_steps = self._synced_at = self._edition = 0
+        self._unpushed_steps = self._own_updates = self._synced_at = self._edition = 0
         self._report = _Report(index)
         self._reply = store.control.report()
+
+    @property
+    def steps(self) -> int:
+        return self._reply.steps + self._unpushed_steps
 
     def scheduled(self) -> dict[str, float]:
         if self._edition != self._reply.edition:
             self._edition, self._plan = self._reply.edition, _read_plan(self._store.control)
-        return self._plan.settings.scheduled(self._plan.timeline.progress(self._reply.steps))
+            self._settings = self._plan.settings.for_worker(self.index)
+        return self._settings.scheduled(self._plan.timeline.progress(self._reply.steps))
 
     def keep_going(self) -> bool:
         if self._unpushed_steps:
-            message = self._report.take_if_due()
-            self._note_delivery(self._store.control.report(message, self._unpushed_steps))
+            work, self._own_updates = (self._unpushed_steps, self._own_updates), 0
+            self._note_delivery(self._store.control.report(self._report.take_if_due(), *work))
         try:
             if self._why_paused():
                 self._context.wait(self._why_still_paused)
@@ -120,6 +129,12 @@ class WorkerJob:
     def add(self, table: str, increments: np.ndarray) -> np.ndarray:
         return np.asarray(self._store.tables[table].add(increments))
 
+    def ensemble(self, name: str) -> Ensemble:
+        return self._store.ensembles[name]
+
+    def shelf(self, name: str) -> Shelf:
+        return self._store.shelves[name]
+
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
         steps, message = self._unpushed_steps, encode(self._report.take_if_due())
         weights, reply = self._store.groups[group].push(gradients, learning_rate, steps, message)
@@ -131,8 +146,11 @@ class WorkerJob:
 
     def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
         self._unpushed_steps += count
-        at = self._reply.steps + self._unpushed_steps
-        self._report.episodes += [(*episode, at) for episode in episodes]
+        self._report.episodes += [(*episode, self.steps) for episode in episodes]
+        self._context.pulse.beat()
+
+    def record_updates(self, count: int) -> None:
+        self._own_updates += count
         self._context.pulse.beat()
 
     def record_terms(self, terms: Mapping[str, float]) -> None:

@@ -1,0 +1,70 @@
+"""Plays a batch of games epsilon-greedily, into a replay."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from a3c_ps.agents.base import Job
+from a3c_ps.config.dqn import DQNSettings
+from a3c_ps.envs.base import EnvBatch, EnvSpec, Scoreboard
+from a3c_ps.rl.replay import Replay
+
+QFunction = Callable[[np.ndarray], np.ndarray]
+
+
+def epsilon_greedy(
+    values_of: QFunction,
+    spec: EnvSpec,
+    observations: np.ndarray,
+    epsilon: float | np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    actions = spec.actions.uniform(len(observations), random)
+    greedy = random.random(len(observations)) >= epsilon
+    if greedy.any():
+        actions[greedy, 0] = values_of(observations[greedy]).argmax(axis=1)
+    return actions
+
+
+class Actor:
+    def __init__(
+        self,
+        settings: DQNSettings,
+        envs: EnvBatch,
+        acting: QFunction,
+        frozen: QFunction,
+        replay: Replay,
+        job: Job,
+    ) -> None:
+        self._settings, self._envs, self._replay, self._job = settings, envs, replay, job
+        self._acting, self._frozen = acting, frozen
+        self._scoreboard = Scoreboard(envs.count)
+        self._observations = envs.reset(job.random)
+        self._is_first = np.ones(envs.count, bool)
+        self.steps = 0
+        replay.begin(self._observations)
+
+    def play(self, length: int, epsilon: float) -> list[np.ndarray]:
+        """Returns the replay's ids of each episode that ended."""
+        settings, envs, episodes = self._settings, self._envs, []
+        for _ in range(length):
+            chances = np.where(self._is_first & settings.random_first_action, 1, epsilon)
+            actions = epsilon_greedy(
+                self._acting, envs.spec, self._observations, chances, self._job.random
+            )
+            step = envs.step(actions)
+            self._job.record_steps(envs.count, self._scoreboard.add(step).values())
+            terminal = step.terminated | (step.life_lost & settings.life_loss)
+            rewards = np.clip(step.rewards, -1, 1) if settings.clip_rewards else step.rewards
+            episodes += self._replay.add(
+                actions[:, 0],
+                rewards * settings.reward_scale,
+                terminal,
+                step.ended,
+                step.observations,
+                step.final_observations,
+                lambda observations: self._frozen(observations).max(axis=1),
+            )
+            self._observations, self._is_first = step.observations, terminal | step.ended
+            self.steps += envs.count
+        return episodes

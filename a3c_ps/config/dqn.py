@@ -1,0 +1,227 @@
+"""DQN's settings and presets."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.per_worker import PerWorkerSettings
+from a3c_ps.config.schedules import schedule_points, scheduled
+from a3c_ps.config.settings import EnvFacts, Preset
+from a3c_ps.errors import UsageError
+
+REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.
+
+_DEFAULT_PIXELS: dict[str, Any] = {"learning_rate": 5e-4, "max_steps": 1_000_000}
+_DEFAULT_VECTOR: dict[str, Any] = {
+    "dense_sizes": "128,128",
+    "dense_activation": "relu",
+    "layer_norm": True,
+    "clip_rewards": False,
+    "reward_scale": 0.1,
+    "envs_per_worker": 8,
+    "t_max": 8,
+    "batch_size": 128,
+    "replay_size": 50_000,
+    "warm_up": 1000,
+    "target_update": 50,
+    "member_patience": 20_000,
+    "n_steps": 5,
+    "max_steps": 200_000,
+}
+_REFERENCE: dict[str, Any] = {
+    "mode": "ensemble",
+    "workers": 4,
+    "seed": 123456,
+    "epochs": 40,
+    "eval_steps": 125_000,
+    "held_states": 3200,
+    "envs_per_worker": 1,
+    "t_max": 4,
+    "steps_per_update": 4,
+    "batch_size": 32,
+    "replay_size": 1_000_000,
+    "warm_up": 50_000,
+    "target_update": 2500,
+    "n_steps": 1,
+    "share_episodes": True,
+    "random_first_action": True,
+    "epsilon_schedule": "0:1,0.1:0.1,0.5:0.1,0.5:0.01",
+    "eval_epsilon": 0.01,
+    "loss_reduction": "sum",
+    "learning_rate": 2e-4,
+    "learning_rate_schedule": "0.1:1,0.5:0.25",
+    "adam_beta2": 0.99,
+    "rmsprop_decay": 0.95,
+    "optimizer_epsilon": 1e-4,
+    "clip_norm": 0.0,
+    "initializer": "he",
+    "input_norm": "scale",
+}
+_TEST: dict[str, Any] = _REFERENCE | {
+    "workers": 2,
+    "epochs": 2,
+    "steps_per_epoch": 10_000,
+    "eval_steps": 2000,
+    "network": "linear",
+    "warm_up": 2000,
+    "target_update": 100,
+    "replay_size": 5000,
+}
+_REFERENCE_ATARI = {"fire_reset": False}
+_REFERENCE_RMSPROP_EPSILON = 0.01
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TighteningSettings(Checked):
+    """Optimality tightening (`dqn`)."""
+
+    tightening: bool = setting(False, "Pull values inside bounds from their episode's other steps.")
+    one_bound: bool = setting(True, "Use the lower bound alone.")
+    neighbours: int = setting(4, "Steps on each side that give bounds.", minimum=1, maximum=100)
+    neighbour_choice: str = setting(
+        "nearest", "Which steps those are.", choices=("nearest", "sampled")
+    )
+    neighbour_range: int = setting(
+        10, "sampled: the nearest steps to draw from.", minimum=1, maximum=100
+    )
+    target_weight: float = setting(
+        0.8,
+        "The ordinary target's weight against a broken bound's; the paper's penalty is 0.2.",
+        minimum=0,
+        maximum=1,
+    )
+    bound_margin: float = setting(0.0, "A bound counts as broken beyond this.", minimum=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNSettings(TighteningSettings, PerWorkerSettings):
+    """DQN."""
+
+    implementation = "a3c_ps.agents.dqn.agent:DQN"
+    has_replay = True
+    presets: ClassVar = {
+        "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
+        "reference": Preset(
+            env="breakout", always=_REFERENCE, pixels={"network": "nature"}, atari=_REFERENCE_ATARI
+        ),
+        "test": Preset(env="breakout", always=_TEST, atari=_REFERENCE_ATARI),
+    }
+
+    mode: str = setting(
+        "shared",
+        "shared: all workers train one network on the ps. ensemble: each trains its own.",
+        choices=("shared", "ensemble"),
+        fixed=True,
+    )
+    percentile: float = setting(
+        75.0, "ensemble: which of the frozen networks' values counts.", minimum=0, maximum=100
+    )
+    member_patience: int = setting(
+        100_000, "ensemble: leave out a member that is silent for so many steps.", minimum=1
+    )
+    act_on_frozen: bool | None = setting(
+        None, "Act on the frozen networks, not the learning one. Unset: true for an ensemble."
+    )
+    share_episodes: bool = setting(False, "Add the other workers' episodes to each one's replay.")
+    share_steps: int = setting(
+        10_000, "The most steps of those that a worker offers at a time.", minimum=1
+    )
+    envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
+    t_max: int = setting(
+        2, "Steps of each game between rounds of updates.", minimum=1, maximum=1000
+    )
+    steps_per_update: int = setting(32, "A worker's steps for each of its updates.", minimum=1)
+    batch_size: int = setting(128, "Samples per update.", minimum=1)
+    replay_size: int = setting(100_000, "Frames in each worker's replay.", minimum=1)
+    warm_up: int = setting(
+        5000, "Steps that a worker plays before it learns, after any start.", minimum=0
+    )
+    target_update: int = setting(
+        125, "A worker's updates between fresh frozen networks.", minimum=1
+    )
+    discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
+    n_steps: int = setting(5, "Rewards in a target, before it bootstraps.", minimum=1, maximum=100)
+    double_q: bool = setting(False, "The learning network picks the action that a target values.")
+    loss: str = setting("huber", "The error's cost.", choices=("huber", "quadratic"))
+    huber_threshold: float = setting(1.0, "Where the Huber loss turns linear.", above=0)
+    loss_reduction: str = setting("mean", "How a batch's losses combine.", choices=("mean", "sum"))
+    epsilon: float = setting(
+        1.0, "The chance of a random action, before its schedule.", minimum=0, maximum=1, live=True
+    )
+    epsilon_schedule: str = setting(
+        "0:1,0.1:0.01",
+        "Factors over what the first warm-up leaves of the run, as for the learning rate.",
+        syntax=schedule_points,
+        live=True,
+    )
+    unlimited_steps: int = setting(
+        1_000_000, "With --max_steps=0, the steps over which schedules run.", minimum=1
+    )
+    random_first_action: bool = setting(False, "Begin every episode with a random action.")
+    eval_epsilon: float = setting(
+        0.001, "The chance of a random action in evaluation.", minimum=0, maximum=1
+    )
+    held_states: int = setting(
+        512, "States of random play whose mean max-Q each evaluation reports.", minimum=0
+    )
+    epochs: int = setting(
+        0, "Finish after so many epochs, each with an evaluation; 0: go by --max_steps.", minimum=0
+    )
+    steps_per_epoch: int = setting(250_000, "Each worker's steps in an epoch.", minimum=1)
+    # No flag: the part of the run that the first warm-up takes.
+    warm_up_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.warm_up > self.replay_size:
+            raise UsageError(
+                f"--warm_up={self.warm_up} must be at most --replay_size={self.replay_size}."
+            )
+        if self.neighbour_choice == "sampled" and self.neighbours > self.neighbour_range:
+            raise UsageError(
+                f"--neighbours={self.neighbours} must be at most "
+                f"--neighbour_range={self.neighbour_range}."
+            )
+
+    def shared_by_workers(self) -> set[str]:
+        schedule = {"epochs", "steps_per_epoch", "unlimited_steps"}
+        return super().shared_by_workers() | {"mode", "member_patience"} | schedule
+
+    def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
+        workers, implied = self.workers or 1, dict[str, Any]()
+        if self.epochs and (is_new or given.keys() & {"epochs", "steps_per_epoch"}):
+            epoch = self.steps_per_epoch * workers
+            implied = {"max_steps": self.epochs * epoch, "eval_every_steps": epoch}
+        if self.preset != "default" and given.get("optimizer") == "rmsprop":
+            implied["optimizer_epsilon"] = _REFERENCE_RMSPROP_EPSILON
+        settings = dataclasses.replace(self, **{k: v for k, v in implied.items() if k not in given})
+        if not is_new:
+            return settings
+        share = min(0.5, self.warm_up * workers / settings.schedule_steps())
+        return dataclasses.replace(settings, warm_up_share=share)
+
+    def schedule_steps(self) -> int:
+        return self.max_steps or self.unlimited_steps
+
+    def scheduled(self, progress: float) -> dict[str, float]:
+        later = max(0, progress - self.warm_up_share) / (1 - self.warm_up_share)
+        epsilon = min(1, scheduled(self.epsilon, self.epsilon_schedule, later))
+        return super().scheduled(progress) | {"epsilon": epsilon}
+
+    def check_environment(self, facts: EnvFacts) -> None:
+        if not facts.one_choice:
+            raise UsageError(
+                f"--agent=dqn needs Discrete actions, and {self.env} has {facts.actions}. "
+                "Use --agent=ppo."
+            )
+        # The steps of the games in progress must not be overwritten before they are complete.
+        least = 4 * self.envs_per_worker * ((self.frame_stack or 1) + 2)
+        if self.replay_size < least:
+            raise UsageError(
+                f"--replay_size={self.replay_size} must be at least {least} for "
+                f"--envs_per_worker={self.envs_per_worker}."
+            )
+
+    def replay_bytes(self, facts: EnvFacts) -> int:
+        return self.replay_size * (facts.frame_bytes + REPLAY_BYTES_PER_SLOT)

@@ -1,0 +1,104 @@
+"""Settings that differ from worker to worker, and the games into which they sort the workers."""
+
+import ast
+import dataclasses
+import json
+import re
+import warnings
+from pathlib import PurePath
+from typing import Any, Self
+
+from a3c_ps.config.fields import fields_of, setting
+from a3c_ps.config.settings import (
+    ChiefSettings,
+    EnvSettings,
+    NetworkSettings,
+    OptimizerSettings,
+    RunSettings,
+    Settings,
+)
+from a3c_ps.errors import UsageError, suggest
+
+_FORM = """JSON or a Python literal from worker to settings, such as {"1": {"env": "pong"}}"""
+_OF_THE_RUN = {*fields_of(RunSettings), *fields_of(ChiefSettings), *fields_of(OptimizerSettings)}
+_OF_THE_RUN -= {"seed", "learning_rate", "learning_rate_schedule", "clip_norm"}
+# Workers that agree in these play the same game with the same network.
+_OF_A_GAME = [
+    name
+    for name, field in (fields_of(EnvSettings) | fields_of(NetworkSettings)).items()
+    if field.rule.fixed
+]
+
+
+def worker_table(text: str) -> dict[int, dict[str, Any]]:
+    """Only parses: nothing in the text is ever run."""
+    try:
+        try:
+            table = json.loads(text.strip() or "{}")
+        except ValueError:
+            with warnings.catch_warnings(action="ignore"):
+                table = ast.literal_eval(text.strip())
+        if all(re.fullmatch(r"\d+", str(k)) and isinstance(v, dict) for k, v in table.items()):
+            return {int(index): values for index, values in table.items()}
+    except (ValueError, SyntaxError, TypeError, AttributeError, MemoryError, RecursionError):
+        pass
+    raise ValueError(_FORM)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PerWorkerSettings(Settings):
+    """Settings per worker (`dqn`)."""
+
+    worker_settings: str = setting(
+        "",
+        'Other flags for some workers, as JSON or a Python literal: {"1": {"env": "breakout"}}.',
+        syntax=worker_table,
+        fixed=True,
+    )
+    # No flag: how each of the first workers differs, with all that its flags imply.
+    worker_values: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    def shared_by_workers(self) -> set[str]:
+        """The flags that no worker may have its own value of."""
+        return _OF_THE_RUN | {"worker_settings"}
+
+    def worker_flags(self) -> dict[int, dict[str, Any]]:
+        """`worker_settings`, checked."""
+        table = {}
+        for index, values in worker_table(self.worker_settings).items():
+            try:
+                if index >= (self.workers or 0):
+                    raise UsageError(f"--workers={self.workers}, and they count from 0.")
+                table[index] = dict(self._parse(str(k), v) for k, v in values.items())
+            except UsageError as error:
+                raise UsageError(f"--worker_settings for worker {index}: {error}") from None
+        return table
+
+    def for_worker(self, index: int) -> Self:
+        """Workers that join beyond the first ones take their settings in turn."""
+        if not self.worker_values:
+            return self
+        values = self.worker_values[index % len(self.worker_values)]
+        return dataclasses.replace(self, **values, worker_settings="", worker_values=[])
+
+    def worker_games(self) -> list[str]:
+        names: dict[tuple[object, ...], str] = {}
+        games = []
+        for own in map(self.for_worker, range(len(self.worker_values))):
+            key = tuple(getattr(own, name) for name in _OF_A_GAME)
+            if key not in names:
+                env = PurePath(own.env).stem if own.env.lower().endswith(".bin") else own.env
+                name = re.sub(r"[^\w.-]+", "_", env, flags=re.ASCII)
+                names[key] = f"{name}.{len(names)}" if name in names.values() else name
+            games.append(names[key])
+        return games if len(names) > 1 else super().worker_games()
+
+    def _parse(self, name: str, value: object) -> tuple[str, Any]:
+        fields, name = fields_of(type(self)), name.lstrip("-").replace("-", "_").lower()
+        if name not in fields:
+            raise UsageError(f"{name} is not a flag.{suggest(name, fields)}")
+        if name in self.shared_by_workers():
+            raise UsageError(f"{name} must be the same for all workers.")
+        if not isinstance(value, str | int | float):
+            raise UsageError(f"{name} must be a number, text, true or false, and is {value}.")
+        return name, fields[name].parse(str(value))
