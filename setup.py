@@ -24,6 +24,7 @@ setup(
         "keras>=3.10",
         "numpy>=2.2",
         "opencv-python-headless>=4.10",
+        "pillow>=10",
         "psutil>=6",
         "pyyaml>=6",
         "rich>=13",

@@ -6,7 +6,7 @@ import numpy as np
 
 from a3c_ps.agents.actor import Actor
 from a3c_ps.agents.base import create_agent
-from a3c_ps.agents.transfer import attach_sources
+from a3c_ps.agents.setup import setup_of
 from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.home import LocalHome
 from a3c_ps.cluster.states import Phase
@@ -15,7 +15,8 @@ from a3c_ps.runtime.resolve import resolve
 
 
 def settings_for(env, **given):
-    return attach_sources(*resolve({"env": env, **given}), Path("nowhere"))
+    settings, _ = resolve({"env": env, **given})
+    return setup_of(type(settings)).attach(settings, Path("nowhere"))
 
 
 class Solo:

@@ -15,10 +15,10 @@ LAYERS = [
     {"agents"},
     {"cluster"},
     {"runs"},
-    {"envs", "networks"},
+    {"envs", "painting", "networks"},
     {"rl"},
     {"config"},
-    {"errors", "compiled", "__init__"},
+    {"errors", "compiled", "downloads", "__init__"},
 ]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from a3c_ps.agents.dqn.targets import batch_of
 from a3c_ps.config.dqn import DQNSettings
-from a3c_ps.config.settings import EnvFacts
+from a3c_ps.config.games import EnvFacts
 from a3c_ps.rl import losses
 from a3c_ps.rl.q_targets import percentile_values
 from a3c_ps.rl.replay import Replay

@@ -1,18 +1,24 @@
 """What an agent gives the runtime, and what the runtime gives a worker."""
 
 import abc
+import concurrent.futures
+import dataclasses
 import pkgutil
-from collections.abc import Iterable, Mapping
-from typing import Generic, Protocol, TypeVar
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from a3c_ps.cluster.layout import Layout, Tensors
+from a3c_ps.cluster.queues import Queue
 from a3c_ps.cluster.shelves import Ensemble, Shelf
 from a3c_ps.config.settings import Settings
 from a3c_ps.envs.base import Episode
 
 AgentSettings = TypeVar("AgentSettings", bound=Settings, covariant=True)
+Row = dict[str, Any]
 
 
 class Job(Protocol):
@@ -26,11 +32,18 @@ class Job(Protocol):
     def steps(self) -> int:
         """The run's, as far as this worker knows."""
 
+    @property
+    def updates(self) -> int:
+        """The run's, when the ps last answered."""
+
     def scheduled(self) -> dict[str, float]:
         """`Settings.scheduled` for this point of the run, with the user's live edits."""
 
     def keep_going(self) -> bool:
         """False when the loop must end. Reports unpushed steps, and waits out a pause."""
+
+    def idle(self) -> None:
+        """Lets a moment pass. Call it while there is nothing to do, as a sign of life."""
 
     def constants(self) -> Tensors: ...
 
@@ -45,6 +58,8 @@ class Job(Protocol):
 
     def shelf(self, name: str) -> Shelf: ...
 
+    def queue(self, name: str) -> Queue: ...
+
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
         """Applies the gradients, reports all that was recorded, and returns fresh weights."""
 
@@ -58,19 +73,22 @@ class Job(Protocol):
         """Numbers to average into the metrics, such as losses."""
 
 
-class Player(abc.ABC):
-    """Acts from saved weights."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trial:
+    """An evaluation to make."""
 
-    @abc.abstractmethod
-    def start(self, tensors: Tensors, count: int) -> None:
-        """Takes a checkpoint's tensors, and begins `count` games."""
+    tensors: Tensors  # A checkpoint's.
+    random: np.random.Generator
+    episodes: int | None  # None: as many as suit the agent.
+    is_routine: bool = False  # One of training's own, which the run's settings may size otherwise.
+    game: str = ""  # One of `settings.games()`.
+    recordings: Sequence[Path] = ()  # One for each of the first episodes. The agent adds a suffix.
+    threads: int = 1
+    cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
 
-    @abc.abstractmethod
-    def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray: ...
-
-    def measures(self) -> dict[str, float]:
-        """More numbers for an evaluation's row, once its games have been played."""
-        return {}
+    def check_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise concurrent.futures.CancelledError
 
 
 class Agent(abc.ABC, Generic[AgentSettings]):
@@ -92,8 +110,8 @@ class Agent(abc.ABC, Generic[AgentSettings]):
         """What worker `job.index` does, until `job.keep_going()` is false."""
 
     @abc.abstractmethod
-    def player(self, game: str = "") -> Player:
-        """For one of `settings.games()`."""
+    def evaluate(self, trial: Trial) -> Row:
+        """Returns `score_summary`'s numbers, and any others."""
 
     @abc.abstractmethod
     def summary(self) -> str:

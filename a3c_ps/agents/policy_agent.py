@@ -5,8 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from a3c_ps.agents.base import Agent, Job, Player
+from a3c_ps.agents.base import Job
 from a3c_ps.agents.exploration import COUNTS, counts_shape
+from a3c_ps.agents.game_agent import GameAgent, Player
 from a3c_ps.agents.random_play import first_constants
 from a3c_ps.agents.transfer import inherit
 from a3c_ps.cluster.layout import (
@@ -53,7 +54,7 @@ class PolicyPlayer(Player):
         return actions
 
 
-class PolicyAgent(Agent[PolicySettings]):
+class PolicyAgent(GameAgent[PolicySettings]):
     """A subclass supplies `work`."""
 
     @functools.cached_property

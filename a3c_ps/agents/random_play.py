@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from a3c_ps.cluster.layout import Tensors
-from a3c_ps.config.settings import EnvSettings, Settings
+from a3c_ps.config.games import EnvSettings, GameSettings
 from a3c_ps.envs.factory import make_batch
 from a3c_ps.networks.inputs import input_statistics
 from a3c_ps.networks.weights import Weights
@@ -27,7 +27,9 @@ def random_observations(
     return np.concatenate(rows)[:count]
 
 
-def first_constants(settings: Settings, weights: Weights, random: np.random.Generator) -> Tensors:
+def first_constants(
+    settings: GameSettings, weights: Weights, random: np.random.Generator
+) -> Tensors:
     """A new network's weights that never learn, with the input statistics that it asks for."""
     values = weights.read()
     constants = {name: values[name] for name in weights.shapes(trainable=False)}

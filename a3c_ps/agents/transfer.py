@@ -5,7 +5,7 @@ any mixture of ordinary and progressive sources fits, and a column that two shar
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,16 +37,16 @@ class Inheritance(NamedTuple):
     tensors: Tensors  # By their names in the new run's network.
 
 
-def attach_sources(settings: Settings, specs: Mapping[str, EnvSpec], logdir: Path) -> Settings:
+def attach_sources(
+    settings: ActorCriticSettings, spec: EnvSpec, logdir: Path
+) -> ActorCriticSettings:
     """Checks the sources that a new run names, and records its frozen columns."""
-    if not isinstance(settings, ActorCriticSettings):
-        return settings
     for flag, path in _named_sources(settings):
         if logdir.resolve().is_relative_to(syntax.expand_path(path).resolve()):
             raise UsageError(
                 f"--logdir={logdir} would write to {path}, which {flag} reads. Choose another."
             )
-    return dataclasses.replace(settings, frozen=inherit(settings, specs[""]).frozen)
+    return dataclasses.replace(settings, frozen=inherit(settings, spec).frozen)
 
 
 def inherit(settings: ActorCriticSettings, spec: EnvSpec) -> Inheritance:

@@ -62,8 +62,8 @@ def progress_line(row: dict[str, Any], settings: Settings, running: bool = True)
     if not running:
         return " | ".join(parts)
     parts += [f"{row['steps_per_second']:,.0f}/s", f"workers {row['workers']}"]
-    if "staleness" in row:
-        parts.append(f"lag {row['staleness']:.1f}")
+    if (lag := row.get("policy_lag", row.get("staleness"))) is not None:
+        parts.append(f"lag {lag:.1f}")
     left = settings.max_seconds - row["seconds"] if settings.max_seconds else math.inf
     if settings.max_steps and row["steps_per_second"]:
         left = min(left, (settings.max_steps - row["steps"]) / row["steps_per_second"])

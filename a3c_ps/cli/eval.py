@@ -19,7 +19,7 @@ from a3c_ps.runtime import machine
 class EvalOptions(ReadOptions):
     """Evaluation."""
 
-    episodes: int = setting(10, "Games to play.", minimum=1)
+    episodes: int | None = setting(None, "Games to play. Unset: 10.", minimum=1)
     game: str = setting("", "Play only this one, of a run whose workers play several games.")
     column: int | None = setting(
         None, "Play this frozen column on its own task. model.txt lists them.", minimum=0
@@ -47,16 +47,22 @@ def run(arguments: Sequence[str]) -> int:
     games = choose_games(settings, options.game)
     divert_native_output(TaskLog(None, "eval"))
 
-    from a3c_ps.agents.base import create_agent
+    from a3c_ps.agents.base import Trial, create_agent
     from a3c_ps.runtime import devices
-    from a3c_ps.runtime.evaluation import Evaluation
+    from a3c_ps.runtime.evaluator import evaluation_random
 
     devices.use_gpus([])
     devices.use_threads(1)
     agent, steps, results = create_agent(settings), checkpoint.progress.steps, {}
     for game, own in games.items():
-        evaluation = Evaluation(own, agent.player(game), checkpoint, machine.usable_cores())
-        results[game] = result = evaluation.run(options.episodes) | {"steps": steps}
+        trial = Trial(
+            tensors=checkpoint.tensors,
+            random=evaluation_random(own.seed, checkpoint),
+            episodes=options.episodes,
+            game=game,
+            threads=machine.usable_cores(),
+        )
+        results[game] = result = agent.evaluate(trial) | {"steps": steps}
         numbers = ", ".join(f"{k} {result[k]:.1f}" for k in ("mean", "median", "std", "min", "max"))
         if not options.json:
             print(f"{result['episodes']} games of {game or own.env} at step {steps:,}: {numbers}")

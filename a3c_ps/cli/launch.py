@@ -11,6 +11,7 @@ from a3c_ps.cli.train_flags import parse_train_flags, train_help
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import Exit
+from a3c_ps.runs.folder import RunFolder
 from a3c_ps.runtime.isolation import isolate
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,10 @@ def usage(arguments: Sequence[str]) -> str:
 def run(arguments: Sequence[str]) -> int:
     flags, cls = parse_train_flags(arguments, HostOptions, LaunchOptions)
     options = flags.build(HostOptions)
-    # First, since the kernel refuses once an imported library has started a thread.
+    where = flags.build(FolderOptions)
+    if where.reset or not (where.logdir and RunFolder(where.logdir).read_config()):
+        cls.fetch(flags.of(cls))
+    # Early, since the kernel refuses once an imported library has started a thread.
     exposed = isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
 
     from a3c_ps.cli.display import progress_display
@@ -38,7 +42,7 @@ def run(arguments: Sequence[str]) -> int:
         check_this_host(settings, processes=1 + settings.ps + (settings.workers or 1))
         check_gpus(options)
 
-    opened = open_run(flags.of(cls), flags.build(FolderOptions), check)
+    opened = open_run(flags.of(cls), where, check)
     settings = opened.config.settings
     code: int = Exit.FINISHED
     if not opened.limit_met:

@@ -6,7 +6,7 @@ from a3c_ps.cli.display import duration
 from a3c_ps.runs import status
 from a3c_ps.runs.checkpoints import Checkpoints
 from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.video import videos_in
+from a3c_ps.runs.video import recordings_in
 
 
 def print_outcome(folder: RunFolder) -> None:
@@ -19,9 +19,11 @@ def print_outcome(folder: RunFolder) -> None:
     print(
         f"{state.capitalize()}{why}: {row['steps']:,} steps in {duration(row['seconds'])}{score}."
     )
+    recordings = recordings_in(folder.videos)
     for label, paths in (
         ("Checkpoint", Checkpoints(folder.checkpoints).paths()),
-        ("Video", videos_in(folder.videos)),
+        ("Video", [path for path in recordings if path.suffix == ".webm"]),
+        ("Paintings", [path for path in recordings if path.suffix == ".png"]),
     ):
         if paths:
             print(f"{label}: {paths[-1]}")

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from a3c_ps.cluster.home import Home
+from a3c_ps.cluster.ops import queue_op, take_waiting_op, when
 from a3c_ps.cluster.states import Phase, PsState, ReplacedError
 
 # Scalars on every shard. A ps sets them to zero when it starts, and watches them itself.
@@ -105,7 +106,6 @@ class Control:
         variables, queue = self._variables[0], self._queue()
         variables["steps"].assign_add(steps * tf.cast(ready, tf.int64))
         variables["updates"].assign_add(updates * tf.cast(ready, tf.int64))
-        # The queue has no bound of its own, because a blocked call would hold a thread of the ps.
         wanted = (message != "") & (tf.raw_ops.QueueSizeV2(handle=queue) < _REPORT_CAPACITY)
         when(wanted, lambda: tf.raw_ops.QueueEnqueueV2(handle=queue, components=[message]))
         return self._reply_op()
@@ -127,15 +127,7 @@ class Control:
         when(holds & (notes != ""), lambda: self._variables[0]["notes"].assign(notes))
         reply = self._reply_op()
         with tf.control_dependencies([reply]):
-            waiting = tf.raw_ops.QueueSizeV2(handle=queue)
-        messages = tf.cond(
-            holds & (waiting > 0),
-            lambda: tf.raw_ops.QueueDequeueManyV2(
-                handle=queue, n=waiting, component_types=[tf.string]
-            )[0],
-            lambda: tf.zeros([0], tf.string),
-        )
-        return reply, messages
+            return reply, take_waiting_op(queue, tf.where(holds, tf.int32.max, 0))
 
     def _has_started_op(self, shard: int) -> tf.Tensor:
         handles = [variable.handle for variable in self._variables[shard].values()]
@@ -165,12 +157,7 @@ class Control:
         return tf.reshape(found, ()) == token
 
     def _queue(self) -> tf.Tensor:
-        return tf.raw_ops.FIFOQueueV2(
-            component_types=[tf.string],
-            shapes=[()],
-            shared_name="reports",
-            container=self.home.container,
-        )
+        return queue_op("reports", self.home.container)
 
     def _tokens(self) -> tf.Tensor:
         return tf.raw_ops.MutableHashTableV2(
@@ -198,13 +185,3 @@ class Reply:
 
 def encode(message: Any) -> str:
     return "" if message is None else json.dumps(message)
-
-
-def when(condition: tf.Tensor, action: Callable[[], object]) -> None:
-    """Runs the operations that `action` builds only if `condition` holds."""
-
-    def act() -> bool:
-        action()
-        return True
-
-    tf.cond(condition, act, lambda: False)

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from a3c_ps.cluster.control import Control, Reply, when
+from a3c_ps.cluster.control import Control, Reply
 from a3c_ps.cluster.layout import Group, Tensors
+from a3c_ps.cluster.ops import when
 from a3c_ps.cluster.optimizers import SLOTS, apply_gradient
 from a3c_ps.cluster.packing import State, from_tensors, to_tensors
 from a3c_ps.rl.gradients import require_finite
@@ -17,6 +18,7 @@ class SharedGroup:
     def __init__(self, control: Control, name: str, group: Group) -> None:
         self._name = name
         self._group = group
+        self.counted = group.counted
         count = control.home.shards
         edges = [group.size * shard // count for shard in range(count + 1)]
         self._shards = [
@@ -96,7 +98,8 @@ class _Shard:
         if not report:
             return weights.read_value()
         steps, message = report
-        return weights.read_value(), self._control.report_op(ready, steps, 1, message)
+        counted = int(self._group.counted)
+        return weights.read_value(), self._control.report_op(ready, steps, counted, message)
 
     def _read_op(self) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.stack([vector.read_value() for vector in self._vectors]), self._count.read_value()

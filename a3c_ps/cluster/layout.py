@@ -20,6 +20,7 @@ class Group:
     optimizer: OptimizerSettings
     gradients: int = 1  # Per push. Each has optimizer slots of its own.
     average_decay: float | None = None  # If set, the ps also keeps a moving average.
+    counted: bool = True  # Its updates are the run's updates.
 
     @property
     def size(self) -> int:
@@ -47,6 +48,8 @@ class Layout:
     # Groups of which each worker trains and publishes its own; see `member_name`.
     ensembles: Mapping[str, Group] = dataclasses.field(default_factory=dict)
     shelves: Sequence[str] = ()  # For posts between workers, which no checkpoint keeps.
+    queues: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Their capacities.
+    images: Shapes = dataclasses.field(default_factory=dict)  # Constants too, but of uint8.
 
 
 CONSTANTS = "constants/"

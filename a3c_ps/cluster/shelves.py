@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from a3c_ps.cluster.control import Control, when
+from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.layout import Group, Tensors, member_name, member_stamps, stamp_of
+from a3c_ps.cluster.ops import when
 from a3c_ps.cluster.packing import State, from_tensors, to_tensors
 from a3c_ps.cluster.states import Phase
 

@@ -9,6 +9,7 @@ from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.groups import SharedGroup
 from a3c_ps.cluster.home import Home
 from a3c_ps.cluster.layout import CONSTANTS, TABLES, Layout, Tensors, prefixed
+from a3c_ps.cluster.queues import Queue
 from a3c_ps.cluster.shelves import Ensemble, Shelf
 
 
@@ -17,8 +18,9 @@ class Store:
         self.control = control
         self.groups = {name: SharedGroup(control, name, g) for name, g in layout.groups.items()}
         self._constants = {
-            name: control.home.variable(0, CONSTANTS + name, shape, tf.float32)
-            for name, shape in layout.constants.items()
+            name: control.home.variable(0, CONSTANTS + name, shape, dtype)
+            for dtype, shapes in ((tf.float32, layout.constants), (tf.uint8, layout.images))
+            for name, shape in shapes.items()
         }
         self._read_constants = control.home.function(
             0, lambda: {name: variable.read_value() for name, variable in self._constants.items()}
@@ -26,6 +28,7 @@ class Store:
         self.tables = {name: Table(control.home, name, s) for name, s in layout.tables.items()}
         self.ensembles = {name: Ensemble(control, name, g) for name, g in layout.ensembles.items()}
         self.shelves = {name: Shelf(control, name) for name in layout.shelves}
+        self.queues = {name: Queue(control.home, name, n) for name, n in layout.queues.items()}
 
     def constants(self) -> Tensors:
         return dict(self._read_constants())

@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.games import EnvFacts, GameSettings
 from a3c_ps.config.schedules import schedule_points, scheduled
-from a3c_ps.config.settings import EnvFacts, Settings
 from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.errors import UsageError
 
@@ -47,7 +47,7 @@ class CountSettings(Checked):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticSettings(CountSettings, TransferSettings, Settings):
+class ActorCriticSettings(CountSettings, TransferSettings, GameSettings):
     """Actor-critic (`a3c` and `ppo`)."""
 
     envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)

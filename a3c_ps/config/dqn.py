@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.games import EnvFacts
 from a3c_ps.config.per_worker import PerWorkerSettings
 from a3c_ps.config.schedules import schedule_points, scheduled
-from a3c_ps.config.settings import EnvFacts, Preset
+from a3c_ps.config.settings import Preset
 from a3c_ps.errors import UsageError
 
 REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.

@@ -9,14 +9,8 @@ from pathlib import PurePath
 from typing import Any, Self
 
 from a3c_ps.config.fields import fields_of, setting
-from a3c_ps.config.settings import (
-    ChiefSettings,
-    EnvSettings,
-    NetworkSettings,
-    OptimizerSettings,
-    RunSettings,
-    Settings,
-)
+from a3c_ps.config.games import EnvSettings, GameSettings, NetworkSettings
+from a3c_ps.config.settings import ChiefSettings, OptimizerSettings, RunSettings
 from a3c_ps.errors import UsageError, suggest
 
 _FORM = """JSON or a Python literal from worker to settings, such as {"1": {"env": "pong"}}"""
@@ -46,7 +40,7 @@ def worker_table(text: str) -> dict[int, dict[str, Any]]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PerWorkerSettings(Settings):
+class PerWorkerSettings(GameSettings):
     """Settings per worker (`dqn`)."""
 
     worker_settings: str = setting(

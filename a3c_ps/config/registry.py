@@ -9,9 +9,15 @@ from a3c_ps.config.a3c import A3CSettings
 from a3c_ps.config.dqn import DQNSettings
 from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.settings import Settings
+from a3c_ps.config.spiral import SpiralSettings
 from a3c_ps.errors import UsageError, describe, suggest
 
-AGENTS: dict[str, type[Settings]] = {"a3c": A3CSettings, "ppo": PPOSettings, "dqn": DQNSettings}
+AGENTS: dict[str, type[Settings]] = {
+    "a3c": A3CSettings,
+    "ppo": PPOSettings,
+    "dqn": DQNSettings,
+    "spiral": SpiralSettings,
+}
 
 
 def settings_class(agent: str) -> type[Settings]:

@@ -15,6 +15,13 @@ def whole_numbers(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", text))
 
 
+def numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.split(","))
+    except ValueError:
+        raise ValueError("numbers with commas between them, such as 0.8,0.5") from None
+
+
 def layer_sizes(text: str) -> tuple[int, ...]:
     sizes = whole_numbers(text)
     if not sizes or 0 in sizes:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from a3c_ps.config import syntax
 from a3c_ps.config.fields import fields_of, setting
-from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.config.games import NetworkSettings
 from a3c_ps.errors import UsageError
 
 

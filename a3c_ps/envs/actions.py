@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from a3c_ps.config import syntax
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.config.games import EnvSettings
 from a3c_ps.errors import UsageError
 from a3c_ps.rl.action_spaces import ActionSpace, Choices, Continuous
 

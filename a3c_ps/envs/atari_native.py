@@ -6,7 +6,7 @@ import ale_py
 import numpy as np
 
 from a3c_ps.config import syntax
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
 from a3c_ps.envs.variants import changes_the_screen
 from a3c_ps.rl.action_spaces import Choices

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from a3c_ps.config import syntax
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.config.games import EnvSettings
 
 
 class AtariGame(gymnasium.Env[np.ndarray, int]):

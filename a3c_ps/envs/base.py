@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from a3c_ps.config.settings import EnvFacts
+from a3c_ps.config.games import EnvFacts
 from a3c_ps.rl.action_spaces import ActionSpace, Choices
 
 

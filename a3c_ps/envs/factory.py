@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import gymnasium
 
 from a3c_ps.config import syntax
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.atari_ids import atari_id, rom_names
 from a3c_ps.envs.atari_native import NativeAtari, native_can_serve
 from a3c_ps.envs.atari_single import AtariGame

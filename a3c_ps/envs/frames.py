@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from a3c_ps.config import syntax
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.variants import change_screen, changes_the_screen
 from a3c_ps.errors import UsageError
 

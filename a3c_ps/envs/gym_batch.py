@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.actions import adapt_actions
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
 from a3c_ps.envs.frames import Frames

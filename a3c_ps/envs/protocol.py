@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import gymnasium
 
 from a3c_ps.config import syntax
-from a3c_ps.config.settings import EnvKind, EnvSettings
+from a3c_ps.config.games import EnvSettings
+from a3c_ps.config.settings import EnvKind
 from a3c_ps.envs.atari_ids import atari_id
 from a3c_ps.envs.atari_native import native_can_serve
 from a3c_ps.envs.base import EnvSpec

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from a3c_ps.config import syntax
-from a3c_ps.config.settings import EnvSettings
+from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.base import EnvBatch, Step
 
 _FLIPS = {"hflip": -1, "vflip": -2}  # The axis of each.

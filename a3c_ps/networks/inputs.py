@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.config.games import NetworkSettings
 from a3c_ps.envs.base import EnvSpec
 
 

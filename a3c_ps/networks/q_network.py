@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from a3c_ps.compiled import Compiled
-from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.config.games import NetworkSettings
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.policy import forward

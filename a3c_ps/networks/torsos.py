@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras.layers import Layer
 
 from a3c_ps.config.architectures import Pool
-from a3c_ps.config.settings import NetworkSettings
+from a3c_ps.config.games import NetworkSettings
 
 HIDDEN_GAIN = math.sqrt(2)
 

@@ -1,5 +1,6 @@
-"""Losses as pure functions of tensors. Each takes and returns one value per sample: [N]."""
+"""Losses as pure functions of tensors. Most take and return one value per sample: [N]."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -94,6 +95,34 @@ def tightened_targets(
     bound = tf.where(above, upper, targets)
     bound = tf.where(below, tf.where(above, (lower + upper) / 2, lower), bound)
     return tf.stop_gradient(target_weight * targets + (1 - target_weight) * bound)
+
+
+class CriticLoss(NamedTuple):
+    """Means over the batch."""
+
+    loss: tf.Tensor
+    distance: tf.Tensor  # By which it scores real pictures above paintings.
+    penalty: tf.Tensor  # Before its weight.
+
+
+def critic_loss(
+    critic: Callable[[tf.Tensor], tf.Tensor],
+    real: tf.Tensor,
+    fake: tf.Tensor,
+    mixes: tf.Tensor,
+    penalty_weight: float,
+) -> CriticLoss:
+    """WGAN-GP (Gulrajani et al. 2017). `mixes` are [N], uniform in [0, 1]."""
+    _check_vectors(mixes)
+    within = list(range(1, len(real.shape)))
+    between = real + tf.reshape(mixes, [-1, *[1] * len(within)]) * (fake - real)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(between)
+        scores = critic(between)
+    slopes = tf.sqrt(tf.reduce_sum(tf.square(tape.gradient(scores, between)), within) + 1e-8)
+    penalty = tf.reduce_mean(tf.square(slopes - 1))
+    distance = tf.reduce_mean(critic(real)) - tf.reduce_mean(critic(fake))
+    return CriticLoss(penalty_weight * penalty - distance, distance, penalty)
 
 
 def _check_vectors(first: tf.Tensor, *others: tf.Tensor) -> None:

@@ -1,6 +1,7 @@
 """Writes TensorBoard's event files directly: no thread, and errors are plain OSErrors."""
 
 import io
+import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,11 @@ class Board:
     def histograms(self, steps: int, tensors: Mapping[str, np.ndarray]) -> None:
         values = [Summary.Value(tag=tag, histo=_histogram(t)) for tag, t in tensors.items()]
         self._write(step=steps, summary=Summary(value=values))
+
+    def image(self, steps: int, tag: str, png: bytes) -> None:
+        width, height = struct.unpack_from(">II", png, 16)
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
+        self._write(step=steps, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def graph(self, graph_def: bytes) -> None:
         self._write(graph_def=graph_def)

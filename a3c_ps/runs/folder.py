@@ -33,7 +33,7 @@ _OWN_NAMES = {
     r"|status\.json|stop\.request",
     "checkpoints": r"(step-\d+|best)\.npz(\.damaged)?",
     "tensorboard": r"events\.out\.tfevents\.\d+\.a3c_ps",
-    "videos": r"step-\d+(\.partial)?\.webm",
+    "videos": r"step-\d+((\.partial)?\.webm|\.png)",
     "logs": r"(chief|ps|worker)-\d+\.log(\.1)?",
 }
 

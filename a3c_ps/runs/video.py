@@ -44,10 +44,10 @@ class Video:
                 self._partial.replace(self.path)
 
 
-def videos_in(directory: Path) -> list[Path]:
-    """A run's videos, oldest first."""
-    return sorted(p for p in directory.glob("*.webm") if re.fullmatch(r"step-\d+\.webm", p.name))
+def recordings_in(directory: Path) -> list[Path]:
+    """A run's videos or pictures, oldest first."""
+    return sorted(p for p in directory.glob("*") if re.fullmatch(r"step-\d+\.(webm|png)", p.name))
 
 
-def video_path(directory: Path, steps: int) -> Path:
-    return directory / f"step-{steps:012d}.webm"
+def recording_stem(directory: Path, steps: int) -> Path:
+    return directory / f"step-{steps:012d}"

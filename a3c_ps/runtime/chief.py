@@ -10,13 +10,14 @@ from a3c_ps.cluster.control import Control, Reply
 from a3c_ps.cluster.layout import under
 from a3c_ps.cluster.states import Phase, one_generation
 from a3c_ps.errors import Exit, RunError
+from a3c_ps.rl.scores import headline
 from a3c_ps.runs import files, status
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
 from a3c_ps.runs.folder import RunFolder
 from a3c_ps.runs.live import LiveFlags
 from a3c_ps.runtime import machine
 from a3c_ps.runtime.context import GIVE_UP, POLL_SECONDS, Context, LeaveError, restart
-from a3c_ps.runtime.evaluation import BackgroundEvaluator
+from a3c_ps.runtime.evaluator import BackgroundEvaluator
 from a3c_ps.runtime.generation import take_over
 from a3c_ps.runtime.ledger import Ledger
 from a3c_ps.runtime.roster import Roster
@@ -36,7 +37,7 @@ class Chief:
         self._generation = take_over(control, folder, config)
         self._progress, agent = self._generation.progress, self._generation.agent
         self._checkpoints = Checkpoints(folder.checkpoints)
-        self._roster = Roster(self._settings.essential_workers(), context.options.wait_timeout)
+        self._roster = Roster(self._settings, context.options.wait_timeout)
         servers = [{"role": "chief", "index": 0, **machine.identity()}] + [
             {"role": "ps", "index": shard, **identity}
             for shard in range(control.home.shards)
@@ -218,4 +219,4 @@ class Chief:
         for row in self._evaluator.result():
             self._ledger.add_evaluation(row)
             game = f" of {row['game']}" if "game" in row else ""
-            log.info("Evaluation%s at step %s: mean %.1f.", game, f"{row['steps']:,}", row["mean"])
+            log.info("Evaluation%s at step %s: %s.", game, f"{row['steps']:,}", headline(row))

@@ -23,7 +23,7 @@ from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.runs import files
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from a3c_ps.runs.folder import RunConfig, RunFolder
-from a3c_ps.runs.video import video_path, videos_in
+from a3c_ps.runs.video import recording_stem, recordings_in
 from a3c_ps.runtime.context import LeaveError, Stream, restart
 from a3c_ps.runtime.plan import Plan
 
@@ -141,6 +141,6 @@ def _roll_back(folder: RunFolder, progress: Progress) -> None:
         files.roll_back(folder.metrics, is_before)
         files.roll_back(folder.evals, lambda row: row["steps"] <= progress.steps)
         files.roll_back(folder.episodes, lambda row: row["episode"] <= progress.episodes)
-        for video in videos_in(folder.videos):
-            if video > video_path(folder.videos, progress.steps):
+        for video in recordings_in(folder.videos):
+            if video.with_suffix("") > recording_stem(folder.videos, progress.steps):
                 video.unlink()

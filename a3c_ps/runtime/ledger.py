@@ -1,6 +1,7 @@
 """The chief's books: turns workers' reports into progress, rows, curves and the status."""
 
 import collections
+import contextlib
 import logging
 import statistics
 import time
@@ -11,6 +12,7 @@ from a3c_ps.runs import files, status
 from a3c_ps.runs.board import Board
 from a3c_ps.runs.checkpoints import Progress
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.video import recording_stem
 from a3c_ps.runtime.roster import Roster
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,9 @@ class Ledger:
         numbers = {name: value for name, value in row.items() if isinstance(value, float)}
         del numbers["seconds"]
         self.board.scalars(row["steps"], {f"{section}/{k}": v for k, v in numbers.items()})
+        picture = recording_stem(self._folder.videos, row["steps"]).with_suffix(".png")
+        with contextlib.suppress(OSError):  # Most agents make none.
+            self.board.image(row["steps"], f"{section}/paintings", picture.read_bytes())
 
     def row_is_due(self) -> bool:
         return time.monotonic() - self._row_at >= _ROW_EVERY

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from a3c_ps.config.games import GameSettings
 from a3c_ps.config.settings import Settings
 from a3c_ps.envs.factory import spec_of
 from a3c_ps.errors import UsageError
@@ -28,7 +29,7 @@ def check_memory(
     settings: Settings, workers: Iterable[int], processes: int, limit: int, place: str
 ) -> None:
     """`limit`, which `place` names, must hold these workers' replays and so many processes."""
-    if not settings.has_replay:
+    if not (isinstance(settings, GameSettings) and settings.has_replay):
         return
     games = {name: spec_of(own).facts for name, own in settings.games().items()}
     sizes = [settings.for_worker(i).replay_bytes(games[settings.game_of(i)]) for i in workers]

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from a3c_ps.agents.transfer import attach_sources
+from a3c_ps.agents.setup import setup_of
 from a3c_ps.config.options import FolderOptions
 from a3c_ps.config.schedules import scheduled
 from a3c_ps.config.settings import Settings
-from a3c_ps.envs.protocol import describe_protocol
 from a3c_ps.errors import UsageError
 from a3c_ps.runs import files, status
 from a3c_ps.runs.checkpoints import Checkpoints
@@ -50,11 +49,11 @@ def open_run(
     repeated = bool(stored and command_digest and stored.reset_by == command_digest)
     resumed = None if options.reset and not repeated else stored
     edits = read_edits(folder.live_flags, resumed.settings) if resumed else {}
-    settings, specs = resolve({**edits, **given}, resumed.settings if resumed else None)
+    settings, protocols = resolve({**edits, **given}, resumed.settings if resumed else None)
     if resumed:
         config = dataclasses.replace(resumed, settings=settings)
     else:
-        settings = attach_sources(settings, specs, folder.path)
+        settings = setup_of(type(settings)).attach(settings, folder.path)
         reset_by = command_digest if options.reset else ""
         config = RunConfig(settings, reset_by=reset_by, replaces=stored.run_id if stored else "")
     check(settings)
@@ -91,8 +90,8 @@ def open_run(
     log.info("%s %s.", "Resuming" if resumed else "Starting", folder.path)
     if options.reset and repeated:
         log.info("This command has reset the folder before, so --reset is not repeated.")
-    for game, own in settings.games().items():
-        log.info("%s.", describe_protocol(own, specs[game]))
+    for protocol in protocols:
+        log.info("%s.", protocol)
     if resumed:
         folder.record_changes(resumed.settings, settings)
     limit_met = None

@@ -5,6 +5,8 @@ import logging
 import time
 from typing import Any
 
+from a3c_ps.config.settings import Settings
+
 log = logging.getLogger(__name__)
 
 _SILENCE = 5.0  # Seconds until a worker counts as down, unless its reports are slower than that.
@@ -21,9 +23,10 @@ class Member:
 
 
 class Roster:
-    def __init__(self, essential: tuple[str, ...], wait_timeout: float) -> None:
+    def __init__(self, settings: Settings, wait_timeout: float) -> None:
         self.members: dict[int, Member] = {}
-        self._essential = essential
+        self._essential = settings.essential_workers()
+        self._needs_another = settings.min_workers() > len(self._essential)
         self._wait_timeout = wait_timeout
         self._started_at = time.monotonic()
         self._remark_at = self._started_at + min(_REMARK_EVERY, wait_timeout / 2)
@@ -84,7 +87,8 @@ class Roster:
                 member = self.members.get(index)
                 since = member.heard_at if member else self._started_at
                 missing[f"the essential worker {index} ({role})"] = since
-        if not missing and not self.alive:
-            heard = [member.heard_at for member in self.members.values()]
-            missing["a worker"] = max(heard, default=self._started_at)
+        others = [each for index, each in self.members.items() if index >= len(self._essential)]
+        if not missing and self._needs_another and not any(each.alive for each in others):
+            who = "a worker beside the essential ones" if self._essential else "a worker"
+            missing[who] = max((each.heard_at for each in others), default=self._started_at)
         return missing

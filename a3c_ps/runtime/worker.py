@@ -12,6 +12,7 @@ import tensorflow as tf
 from a3c_ps.agents.base import create_agent
 from a3c_ps.cluster.control import Control, Reply, encode
 from a3c_ps.cluster.layout import Tensors
+from a3c_ps.cluster.queues import Queue
 from a3c_ps.cluster.shelves import Ensemble, Shelf
 from a3c_ps.cluster.states import Phase, ReplacedError, StoreError, one_generation
 from a3c_ps.cluster.store import Store
@@ -23,6 +24,7 @@ from a3c_ps.runtime.memory import check_memory, host_memory
 from a3c_ps.runtime.plan import Plan
 
 _REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next push.
+_IDLE_SECONDS = 0.02
 
 
 def run_worker(
@@ -98,6 +100,10 @@ class WorkerJob:
     def steps(self) -> int:
         return self._reply.steps + self._unpushed_steps
 
+    @property
+    def updates(self) -> int:
+        return self._reply.updates
+
     def scheduled(self) -> dict[str, float]:
         if self._edition != self._reply.edition:
             self._edition, self._plan = self._reply.edition, _read_plan(self._store.control)
@@ -114,6 +120,12 @@ class WorkerJob:
         except LeaveError as outcome:
             self.outcome = outcome
         return self.outcome is None
+
+    def idle(self) -> None:
+        time.sleep(_IDLE_SECONDS)
+        self._context.pulse.beat()
+        if message := self._report.take_if_due():
+            self._note_delivery(self._store.control.report(message, self._unpushed_steps))
 
     def constants(self) -> Tensors:
         return self._store.constants()
@@ -135,10 +147,14 @@ class WorkerJob:
     def shelf(self, name: str) -> Shelf:
         return self._store.shelves[name]
 
+    def queue(self, name: str) -> Queue:
+        return self._store.queues[name]
+
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
         steps, message = self._unpushed_steps, encode(self._report.take_if_due())
         weights, reply = self._store.groups[group].push(gradients, learning_rate, steps, message)
-        if reply.updates > self._synced_at and reply.phase is Phase.READY:
+        counted = self._store.groups[group].counted and reply.phase is Phase.READY
+        if counted and reply.updates > self._synced_at:
             self.record_terms({"staleness": reply.updates - self._synced_at - 1})
         self._synced_at = reply.updates
         self._note_delivery(reply)

@@ -4,13 +4,14 @@ import functools
 
 import numpy as np
 
-from a3c_ps.agents.base import Agent, Job
+from a3c_ps.agents.base import Job
 from a3c_ps.agents.dqn.actor import Actor
 from a3c_ps.agents.dqn.frozen import FrozenNetworks
 from a3c_ps.agents.dqn.learner import Member, Pusher
 from a3c_ps.agents.dqn.player import QPlayer
 from a3c_ps.agents.dqn.sharing import EpisodeExchange
 from a3c_ps.agents.dqn.targets import draw_batches
+from a3c_ps.agents.game_agent import GameAgent
 from a3c_ps.agents.random_play import first_constants
 from a3c_ps.cluster.layout import (
     CONSTANTS,
@@ -40,7 +41,7 @@ class Team:
         self.group = Group(self.network.weights.shapes(trainable=True), settings)
 
 
-class DQN(Agent[DQNSettings]):
+class DQN(GameAgent[DQNSettings]):
     @functools.cached_property
     def teams(self) -> dict[str, Team]:
         return {game: Team(game, own) for game, own in self.settings.games().items()}

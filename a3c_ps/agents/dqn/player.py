@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
-from a3c_ps.agents.base import Player
 from a3c_ps.agents.dqn.actor import epsilon_greedy
 from a3c_ps.agents.dqn.frozen import FrozenNetworks, current_members
+from a3c_ps.agents.game_agent import Player
 from a3c_ps.agents.random_play import random_observations
 from a3c_ps.cluster.layout import (
     CONSTANTS,

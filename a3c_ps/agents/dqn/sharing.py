@@ -1,11 +1,11 @@
 """Trades whole episodes between the replays of a team's workers."""
 
-import io
 import itertools
 
 import numpy as np
 
 from a3c_ps.agents.base import Job
+from a3c_ps.cluster.wire import from_bytes, to_bytes
 from a3c_ps.config.dqn import DQNSettings
 from a3c_ps.rl.replay import Replay, Trajectory
 
@@ -34,11 +34,9 @@ class EpisodeExchange:
         totals = itertools.accumulate(map(len, newest))
         fit = (e for e, n in zip(newest, totals, strict=True) if n <= self._settings.share_steps)
         if offer := [each for each in map(self._replay.export, fit) if each]:
-            buffer = io.BytesIO()
             frames, fields = (np.concatenate(each) for each in zip(*offer, strict=True))
-            for array in (np.cumsum([len(each.frames) for each in offer]), frames, fields):
-                np.save(buffer, array, allow_pickle=False)
-            self._shelf.put(self._job.index, self._job.steps, buffer.getvalue())
+            ends = np.cumsum([len(each.frames) for each in offer])
+            self._shelf.put(self._job.index, self._job.steps, to_bytes(ends, frames, fields))
 
     def _take(self) -> None:
         # Any more at once could overwrite the steps of the games in progress.
@@ -48,8 +46,7 @@ class EpisodeExchange:
             if self._taken.get(peer) == stamp or taken >= room:
                 continue
             self._taken[peer] = stamp
-            buffer = io.BytesIO(self._shelf.get(peer)[0])
-            ends, frames, fields = (np.load(buffer, allow_pickle=False) for _ in range(3))
+            ends, frames, fields = from_bytes(self._shelf.get(peer)[0])
             for start, end in itertools.pairwise([0, *ends]):
                 if taken + end - start <= room:
                     self._replay.insert(Trajectory(frames[start:end], fields[start:end]))

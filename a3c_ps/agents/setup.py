@@ -1,0 +1,84 @@
+"""Fits an agent's settings to its environment before a run begins. No TensorFlow here."""
+
+import abc
+import pkgutil
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from a3c_ps.agents.transfer import attach_sources
+from a3c_ps.config.actor_critic import ActorCriticSettings
+from a3c_ps.config.games import GameSettings
+from a3c_ps.config.settings import EnvKind, Settings
+from a3c_ps.envs import protocol
+from a3c_ps.envs.base import EnvSpec
+from a3c_ps.envs.factory import spec_of
+from a3c_ps.errors import UsageError
+
+Own = TypeVar("Own", bound=Settings)
+
+
+class Setup(abc.ABC, Generic[Own]):
+    """Any method may raise UsageError."""
+
+    @abc.abstractmethod
+    def canonical_name(self, env: str) -> str: ...
+
+    @abc.abstractmethod
+    def kind_of(self, env: str) -> EnvKind: ...
+
+    @abc.abstractmethod
+    def fill_in(self, settings: Own, kind: EnvKind) -> Own:
+        """Gives a new run's unset settings the values that its environment implies."""
+
+    @abc.abstractmethod
+    def check(self, settings: Own) -> list[str]:
+        """Tries the environments, and returns a sentence on how each is played."""
+
+    @abc.abstractmethod
+    def attach(self, settings: Own, logdir: Path) -> Own:
+        """Reads the files that a new run takes in, on the chief's host, and records their facts."""
+
+
+class GameSetup(Setup[GameSettings]):
+    def canonical_name(self, env: str) -> str:
+        return protocol.canonical_name(env)
+
+    def kind_of(self, env: str) -> EnvKind:
+        return protocol.kind_of(env)
+
+    def fill_in(self, settings: GameSettings, kind: EnvKind) -> GameSettings:
+        architecture = settings.architecture()
+        if kind is EnvKind.VECTOR and architecture.layers:
+            raise UsageError(
+                f"--network={settings.network} needs images, and {settings.env} has none. "
+                "Use --network=mlp."
+            )
+        return protocol.resolve_protocol(settings, kind, architecture.frame_size)
+
+    def check(self, settings: GameSettings) -> list[str]:
+        games = settings.games()
+        specs = {game: spec_of(own) for game, own in games.items()}
+        for index, game in enumerate(settings.worker_games()):
+            settings.for_worker(index).check_environment(specs[game].facts)
+            _check_network(settings.for_worker(index), specs[game])
+        return [protocol.describe_protocol(own, specs[game]) for game, own in games.items()]
+
+    def attach(self, settings: GameSettings, logdir: Path) -> GameSettings:
+        if isinstance(settings, ActorCriticSettings) and (settings.columns or settings.init_from):
+            return attach_sources(settings, spec_of(settings), logdir)
+        return settings
+
+
+def setup_of(cls: type[Settings]) -> Setup[Settings]:
+    setup: Setup[Settings] = pkgutil.resolve_name(cls.setup)()
+    return setup
+
+
+def _check_network(settings: GameSettings, spec: EnvSpec) -> None:
+    architecture = settings.architecture()
+    if spec.is_image and architecture.output_side(min(spec.shape[1:])) < 1:
+        least = next(side for side in range(1, 1025) if architecture.output_side(side) >= 1)
+        raise UsageError(
+            f"--width={settings.width} and --height={settings.height} must each be at least "
+            f"{least} for --network={settings.network}."
+        )

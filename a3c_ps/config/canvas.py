@@ -1,0 +1,128 @@
+"""The settings of SPIRAL's canvases and their targets."""
+
+import dataclasses
+import re
+from typing import NamedTuple
+
+from a3c_ps.config import syntax
+from a3c_ps.config.fields import setting
+from a3c_ps.config.settings import EnvChoice
+
+CANVASES = ("simple", "simple_mnist", "mnist")
+MNIST_URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz"
+
+
+class Component(NamedTuple):
+    """One choice within an action."""
+
+    name: str
+    size: int
+    is_location: bool = False
+
+
+class DatasetFacts(NamedTuple):
+    training: int  # Images.
+    held_out: int
+    side: int
+    channels: int
+    inverted: bool  # Its files were light on dark.
+
+
+def colours(text: str) -> tuple[tuple[int, ...], ...]:
+    parts = [part.strip().removeprefix("#") for part in text.split(",")]
+    if not all(re.fullmatch(r"[0-9a-fA-F]{6}", part) for part in parts):
+        raise ValueError("colours as RRGGBB with commas between them, such as 000000,ff0000")
+    return tuple(tuple(bytes.fromhex(part)) for part in parts)
+
+
+def _pressures(text: str) -> None:
+    if not all(0 < pressure <= 1 for pressure in syntax.numbers(text)):
+        raise ValueError("numbers above 0 and up to 1, such as 0.8,0.5")
+
+
+def _sizes(text: str) -> None:
+    if not all(-2 <= size <= 6 for size in syntax.numbers(text)):
+        raise ValueError("logarithms from -2 to 6, such as 0.2,0.7")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CanvasSettings(EnvChoice):
+    """The canvas (`spiral`)."""
+
+    episode_length: int = setting(6, "Actions per painting.", minimum=2, maximum=1000, fixed=True)
+    screen_size: int = setting(28, "The canvas's side.", minimum=8, maximum=512, fixed=True)
+    location_size: int = setting(
+        14, "Grid points along a side.", minimum=2, maximum=128, fixed=True
+    )
+    channels: int | None = setting(
+        None, "1: grey, 3: colour. Unset: as the targets are.", minimum=1, maximum=3, fixed=True
+    )
+    conditional: bool = setting(True, "Paint a target that is shown; else from noise.", fixed=True)
+    jump: bool = setting(True, "The pen can move without drawing.", fixed=True)
+    curve: bool = setting(True, "Strokes bend through a control point.", fixed=True)
+    pressures: str | None = setting(
+        None,
+        "The pen's pressures. Unset: 0.8,0.5 for mnist, else 0.3.",
+        syntax=_pressures,
+        fixed=True,
+    )
+    sizes: str | None = setting(
+        None,
+        "Logarithms of the brush's radii in pixels. Unset: 0.2,0.7 for mnist, else a digit's.",
+        syntax=_sizes,
+        fixed=True,
+    )
+    colours: str | None = setting(
+        None,
+        "The inks, as RRGGBB. Unset: black, or the 8 pure colours on a colour canvas.",
+        syntax=colours,
+        fixed=True,
+    )
+    segments: int = setting(12, "Straight pieces per stroke.", minimum=1, maximum=1000, fixed=True)
+    stamp_radius: int = setting(3, "simple: a stamp's radius.", minimum=1, fixed=True)
+    brush: str = setting(
+        "",
+        "Paint with libmypaint: a .myb file, or an installed brush's name. Unset: OpenCV.",
+        fixed=True,
+    )
+    reward_timing: str = setting(
+        "stroke",
+        "stroke: each action earns its improvement. last: only the finished painting is judged.",
+        choices=("stroke", "last"),
+    )
+    dataset: str = setting(
+        "mnist",
+        "The targets: mnist, a folder of PNG or JPEG files, or a .npz, IDX or .csv file.",
+        syntax=syntax.not_empty,
+        fixed=True,
+    )
+    mnist_url: str = setting(MNIST_URL, "Where mnist comes from, once.")
+    digits: str = setting(
+        "",
+        "Keep only images with these labels, such as 0,1.",
+        syntax=syntax.whole_numbers,
+        fixed=True,
+    )
+    invert: bool | None = setting(
+        None, "Swap light and dark in the targets. Unset: in arrays with dark edges.", fixed=True
+    )
+    held_out: int = setting(
+        500, "Images kept for evaluation, but at most a fifth of all.", minimum=1, fixed=True
+    )
+    max_images: int = setting(
+        20_000, "The most to train on, as checkpoints hold them; 0: all.", minimum=0, fixed=True
+    )
+    # No flags: what the chief has read as the run began, so that workers need no files.
+    brush_text: str = ""
+    dataset_facts: list[int] = dataclasses.field(default_factory=list)  # A `DatasetFacts`.
+
+    def components(self) -> list[Component]:
+        """In the order in which they are chosen. One with a single value is left out."""
+        places, inks = self.location_size**2, len(colours(self.colours or "000000"))
+        if self.env == "simple":
+            parts = [("colour", inks), ("shape", 2), ("end", places)]
+        else:
+            parts = [("jump", 2 * self.jump), ("end", places), ("control", places * self.curve)]
+            parts += [("pressure", len(syntax.numbers(self.pressures or "1")))]
+            parts += [("size", len(syntax.numbers(self.sizes or "0"))), ("colour", inks)]
+        return [Component(name, n, name in ("end", "control")) for name, n in parts if n > 1]

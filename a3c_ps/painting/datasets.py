@@ -1,0 +1,180 @@
+"""Reads the images to paint, and holds some out."""
+
+import gzip
+import io
+import logging
+import math
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from a3c_ps.config import syntax
+from a3c_ps.config.canvas import CanvasSettings, DatasetFacts
+from a3c_ps.downloads import fetch_mnist
+from a3c_ps.errors import UsageError, describe
+from a3c_ps.painting.pictures import edge_colour, fit, read_picture
+
+log = logging.getLogger(__name__)
+
+_PICTURES = (".png", ".jpg", ".jpeg")
+_IDX_IMAGES = "*images*idx3*"
+_GREY_WITHIN = 16  # JPEG gives a grey picture a little colour.
+
+
+class Dataset(NamedTuple):
+    training: np.ndarray  # [N, side, side, channels] of uint8, dark on white.
+    held_out: np.ndarray
+    inverted: bool
+
+    @property
+    def facts(self) -> DatasetFacts:
+        _, side, _, channels = self.training.shape
+        return DatasetFacts(len(self.training), len(self.held_out), side, channels, self.inverted)
+
+
+def load_dataset(settings: CanvasSettings) -> Dataset:
+    """The split depends on the files alone, so that runs with other seeds hold the same out."""
+    name = settings.dataset
+    path = fetch_mnist(settings.mnist_url) if name.lower() == "mnist" else syntax.expand_path(name)
+    try:
+        if path.is_dir() and not any(path.glob(_IDX_IMAGES)):
+            images, inverted = _read_folder(path, settings), bool(settings.invert)
+        else:
+            images = _read_arrays(path, settings)
+            dark = bool(edge_colour(images[:100]).mean() < 128)
+            inverted = dark if settings.invert is None else settings.invert
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or describe(error).removeprefix("ValueError: ")
+        raise UsageError(f"--dataset={name} cannot be used: {cause.rstrip('.')}.") from None
+    if len(images) < 2:
+        raise UsageError(
+            f"--dataset={name} has {len(images)} usable image(s). It needs at least 2, since "
+            "some are held out."
+        )
+    held = max(1, min(settings.held_out, len(images) // 5))
+    # MNIST's own files are sorted by nothing, but copies of it often are, by label.
+    images = images[np.random.RandomState(0).permutation(len(images))]
+    images = images[: held + settings.max_images] if settings.max_images else images
+    is_grey = np.ptp(images, axis=3).max() <= _GREY_WITHIN
+    side, channels = (
+        min(images.shape[1], settings.screen_size),
+        settings.channels or 3 - 2 * is_grey,
+    )
+    images = np.stack(
+        [fit(255 - each if inverted else each, side, int(channels)) for each in images]
+    )
+    return Dataset(images[held:], images[:held], inverted)
+
+
+def _read_folder(folder: Path, settings: CanvasSettings) -> np.ndarray:
+    if settings.digits:
+        raise ValueError("--digits needs labels, and a folder of pictures has none")
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _PICTURES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+    most = settings.held_out + settings.max_images
+    if settings.max_images and len(paths) > most:
+        paths = [paths[i] for i in sorted(np.random.RandomState(0).permutation(len(paths))[:most])]
+    images = []
+    for path in paths:
+        try:
+            images.append(read_picture(path, settings.screen_size))
+        except UsageError as error:
+            log.warning("Leaving out an image: %s", error)
+    if not images:
+        raise ValueError("it holds no PNG or JPEG image")
+    return np.stack(images)
+
+
+def _read_arrays(path: Path, settings: CanvasSettings) -> np.ndarray:
+    if path.is_dir():  # Of MNIST's two files of images, "train" sorts last.
+        path = max(path.glob(_IDX_IMAGES))
+    data = _read_bytes(path)
+    if data.startswith(b"PK"):
+        images, labels = _from_npz(data)
+    elif data.startswith(b"\0\0"):
+        images, labels = _from_idx(data), None
+        beside = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+        if settings.digits and beside != path and beside.exists():
+            labels = _from_idx(_read_bytes(beside))
+    elif ".csv" in path.name.lower():
+        images, labels = _from_csv(data)
+    else:
+        raise ValueError("it is no .npz, IDX or .csv file. For pictures, name their folder")
+    images = _as_pictures(images)
+    if not settings.digits:
+        return images
+    if labels is None or labels.size != len(images):
+        raise ValueError("--digits needs a label for each image")
+    return np.asarray(images[np.isin(labels.ravel(), syntax.whole_numbers(settings.digits))])
+
+
+def _read_bytes(path: Path) -> bytes:
+    data = path.read_bytes()
+    return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+
+
+def _from_npz(data: bytes) -> tuple[np.ndarray, np.ndarray | None]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        names = {name.lower(): name for name in archive.files}
+
+        def first(*wanted: str) -> np.ndarray | None:
+            return next((archive[names[name]] for name in wanted if name in names), None)
+
+        images = first(
+            "x_train", "train_images", "images", "x", "arr_0", *[*names] * (len(names) == 1)
+        )
+        if images is None:
+            raise ValueError(f"it needs an array named x_train or images, and has {archive.files}")
+        return np.asarray(images), first("y_train", "train_labels", "labels", "y", "arr_1")
+
+
+def _from_idx(data: bytes) -> np.ndarray:
+    if data[2:3] != b"\x08" or len(data) < 4:
+        raise ValueError("it is not an IDX file of bytes")
+    shape = np.frombuffer(data, ">u4", data[3], offset=4).tolist()
+    values = np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape))
+    if values.size != math.prod(shape):
+        raise ValueError(f"it should hold {math.prod(shape):,} values, and has {values.size:,}")
+    return values.reshape(shape)
+
+
+def _from_csv(data: bytes) -> tuple[np.ndarray, np.ndarray | None]:
+    """A row is an image's pixels, maybe with its label first or last. A header may come first."""
+    lines = data.decode("utf-8-sig").strip().splitlines()
+    has_header = bool(lines and re.search("[a-df-z]", lines[0], re.IGNORECASE))
+    if not lines[has_header:]:
+        raise ValueError("it has no rows")
+    rows = np.loadtxt(lines[has_header:], np.float32, delimiter=",", quotechar='"', ndmin=2)
+    if math.isqrt(rows.shape[1]) ** 2 == rows.shape[1]:
+        return rows, None
+    # A corner pixel is nearly always the same, and a label is not.
+    first, last = (len(np.unique(rows[:, column])) for column in (0, -1))
+    if first == last:
+        raise ValueError("it is unclear whether its first or last column is the label. Drop it")
+    return (rows[:, 1:], rows[:, 0]) if first > last else (rows[:, :-1], rows[:, -1])
+
+
+def _as_pictures(images: np.ndarray) -> np.ndarray:
+    shape = images.shape
+    if images.ndim == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:
+        images = images.reshape(len(images), *[math.isqrt(shape[1])] * 2)
+    if images.ndim == 3:
+        images = images[..., None]
+    elif images.ndim == 4 and shape[3] not in (1, 3):
+        images = np.moveaxis(images, 1, -1)
+    square = images.ndim == 4 and images.shape[1] == images.shape[2] > 1 and images.size
+    if not square or images.shape[3] not in (1, 3) or images.dtype.kind not in "buif":
+        raise ValueError(f"it needs square grey or RGB images, and has {images.dtype}{list(shape)}")
+    if not (images.min() >= 0 and images.max() <= 255):
+        raise ValueError("its pixels must lie from 0 to 1, or from 0 to 255")
+    if images.dtype == np.uint8:
+        return images
+    return np.asarray(images * (255.0 if images.max() <= 1 else 1.0)).round().astype(np.uint8)
