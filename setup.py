@@ -16,16 +16,19 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["a3c_ps", "a3c_ps.*"]),
-    package_data={"a3c_ps": ["py.typed"]},
+    package_data={"a3c_ps": ["py.typed", "reports/*.jinja"]},
     install_requires=[
         "absl-py>=2.1",
         "ale-py>=0.12.1",
         "gymnasium[classic-control]>=1.4",  # The extra draws CartPole's videos.
+        "jinja2>=3.1",
         "keras>=3.10",
+        "matplotlib>=3.8",
         "numpy>=2.2",
         "opencv-python-headless>=4.10",
         "pillow>=10",
         "psutil>=6",
+        "pygame-ce>=2.5",
         "pyyaml>=6",
         "rich>=13",
         "tensorboard>=2.22",
@@ -36,7 +39,6 @@ setup(
         "dev": [
             "hypothesis",
             "kubernetes-validate",
-            "matplotlib",
             "mypy",
             "pytest",
             "pytest-xdist",

@@ -1,8 +1,23 @@
 """Asynchronous deep reinforcement learning on a TensorFlow parameter-server cluster.
 
-The public interface is the `a3c-ps` command, its flags and the run folder. Of the Python names,
-only those in `__all__` here are public; every submodule is internal.
+The public interface is the `a3c-ps` command, its flags, the run folder, exports, and the Python
+names in `__all__` here. Every submodule is internal.
 """
 
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+
+from a3c_ps.api import Evaluation, Policy, Result, Settings, evaluate, load_policy, train
+from a3c_ps.errors import RunError, UsageError
+
+__all__ = [
+    "Evaluation",
+    "Policy",
+    "Result",
+    "RunError",
+    "Settings",
+    "UsageError",
+    "__version__",
+    "evaluate",
+    "load_policy",
+    "train",
+]

@@ -7,8 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 # In a cluster, freeing a traced function calls every ps with the GIL held, so a frozen ps would
-# stop all threads at a moment of the garbage collector's choosing. None is ever freed.
+# stop all threads at a moment of the garbage collector's choosing. There, none is ever freed.
 _KEPT: list[object] = []
+_in_cluster = False
+
+
+def keep_all_functions() -> None:
+    global _in_cluster
+    _in_cluster = True
 
 
 class Compiled:
@@ -21,7 +27,8 @@ class Compiled:
     @functools.cached_property
     def concrete(self) -> Any:
         concrete = self._function.get_concrete_function(*self._signature)
-        _KEPT.append((self._function, concrete))
+        if _in_cluster:
+            _KEPT.append((self._function, concrete))
         return concrete
 
     def graph(self) -> bytes:

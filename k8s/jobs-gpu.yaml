@@ -369,7 +369,7 @@ spec:
         - --ps_hosts=pong-gpu-ps-0.pong-gpu:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
-        - --threads=4
+        - --worker_threads=4
         - --gpus=0
         env:
         - name: HOME

@@ -368,7 +368,7 @@ spec:
         - --ps_hosts=pong-ps-0.pong:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
-        - --threads=1
+        - --worker_threads=1
         env:
         - name: HOME
           value: /tmp

@@ -245,7 +245,7 @@ spec:
             args:
             - --wait_timeout=21600
             - --heartbeat_file=/tmp/alive
-            - --threads=1
+            - --worker_threads=1
             env:
             - name: HOME
               value: /tmp

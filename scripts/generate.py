@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from a3c_ps.cli.flags import explanation
+from a3c_ps.config.aliases import Alias
 from a3c_ps.config.fields import Field, fields_of
 from a3c_ps.config.kubernetes import KubernetesOptions
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions, TaskOptions
@@ -47,6 +48,8 @@ def flag_table(fields: list[Field]) -> list[str]:
 def preset_table(agent: str, preset: str) -> list[str]:
     cls = AGENTS[agent]
     columns = {kind.value: cls.preset_values(preset, kind) for kind in EnvKind}
+    if len({repr(values) for values in columns.values()}) == 1:
+        columns = {"value": columns["atari"]}
     lines = ["", f"### `--agent={agent} --preset={preset}`", ""]
     lines += [f"Without `--env`, it plays `{cls.preset_env(preset)}`.", ""]
     lines += [f"| Flag | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
@@ -54,6 +57,14 @@ def preset_table(agent: str, preset: str) -> list[str]:
         if any(name in values for values in columns.values()):
             cells = " | ".join(shown(values.get(name)) for values in columns.values())
             lines.append(f"| `--{name}` | {cells} |")
+    return lines
+
+
+def alias_table(agent: str) -> list[str]:
+    lines = ["", f"### Old names of `{agent}`", "", "| The original's flag | Here |", "|---|---|"]
+    for name, entry in AGENTS[agent].aliases.items():
+        here = f"`--{entry.flag}`" if isinstance(entry, Alias) else f"No meaning: {entry.advice}"
+        lines.append(f"| `--{name}` | {here} |")
     return lines
 
 
@@ -72,6 +83,9 @@ def flags_page() -> str:
     for agent, cls in AGENTS.items():
         for preset in cls.presets:
             lines += preset_table(agent, preset)
+    lines += ["", "## The original programs' names"]
+    for agent in AGENTS:
+        lines += alias_table(agent)
     return introduction + "\n".join([MARKER, *lines]) + "\n"
 
 

@@ -11,6 +11,10 @@ from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.home import LocalHome
 from a3c_ps.cluster.states import Phase
 from a3c_ps.cluster.store import Store
+from a3c_ps.config.schedules import Timeline
+from a3c_ps.runs import status
+from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress
+from a3c_ps.runs.folder import RunConfig, RunFolder
 from a3c_ps.runtime.resolve import resolve
 
 
@@ -25,7 +29,8 @@ class Solo:
     index, threads = 0, 1
 
     def __init__(self, env, steps=0, **given):
-        self.settings = settings_for(env, **{"input_norm_steps": 100} | given)
+        quick = {} if given.get("agent") == "spiral" else {"input_norm_steps": 100}
+        self.settings = settings_for(env, **quick | given)
         self.agent = create_agent(self.settings)
         self.random = np.random.default_rng(self.settings.seed)
         control = Control(LocalHome(), "worker-0")
@@ -68,6 +73,12 @@ class Solo:
     def shelf(self, name):
         return self.store.shelves[name]
 
+    def queue(self, name):
+        return self.store.queues[name]
+
+    def idle(self):
+        self.limit = 0  # Nobody else is there to wait for.
+
     def record_updates(self, count):
         self.updates += count
 
@@ -86,3 +97,18 @@ class Solo:
 
     def record_terms(self, terms):
         self.terms.append(terms)
+
+
+def saved(solo, path, state=status.FINISHED):
+    """Leaves a run folder for what `solo` has learnt."""
+    folder = RunFolder(path)
+    path.mkdir()
+    folder.make_directories()
+    folder.write_config(RunConfig(solo.settings))
+    Checkpoints(folder.checkpoints).save(checkpoint_of(solo), solo.settings)
+    status.write_status(folder, state)
+    return str(path)
+
+
+def checkpoint_of(solo):
+    return Checkpoint(Progress(Timeline(0), solo.steps, solo.updates), solo.store.read())

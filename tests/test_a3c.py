@@ -27,7 +27,8 @@ from a3c_ps.rl.action_spaces import Choices
     ],
 )
 def test_every_network_has_its_published_size_and_trains(network, side, features):
-    job = Solo("toys:Lamp-v0", 8, network=network, envs_per_worker=2, t_max=2, initializer="glorot")
+    given = {"envs_per_worker": 2, "t_max": 2, "initializer": "glorot", "colour": False}
+    job = Solo("toys:Lamp-v0", 8, network=network, **given)
     assert job.agent.spec.shape == (4, side, side)
     shapes = job.agent.layout().groups["policy"].shapes
     assert shapes.get("dense_0/kernel", shapes["logits/kernel"])[0] == features

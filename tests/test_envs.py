@@ -114,7 +114,7 @@ def test_an_action_out_of_range_is_an_error_and_no_hang():
 
 
 def test_crop_subset_and_repeated_first_frame():
-    flags = {"crop": "0:48,0:20", "actions": "2,0", "stack_padding": "repeat"}
+    flags = {"crop": "0:48,0:20", "actions": "2,0", "stack_padding": "repeat", "colour": False}
     envs, observations = started(settings_for("toys:Lamp-v0", **flags))
     assert envs.spec.actions.sizes == (2,)
     assert len(np.unique(observations)) == 1  # One band, four times.
@@ -125,8 +125,12 @@ def test_crop_subset_and_repeated_first_frame():
 
 @pytest.mark.parametrize("shape", [(48, 60), (48, 60, 1), (48, 60, 3), (48, 60, 4), (3, 48, 60)])
 def test_images_of_any_layout(shape):
-    frames = Frames(spaces.Box(0, 255, shape, np.uint8), settings_for("toys:Lamp-v0", width=20))
-    np.testing.assert_array_equal(frames(np.full(shape, 99, np.uint8)), np.full((42, 20), 99))
+    channels = [n for n in shape if 1 < n < 5]
+    for colour, dtype, top in [(False, np.uint8, 255), (True, np.float32, 1), (True, int, 255)]:
+        settings = settings_for("toys:Lamp-v0", width=20, colour=colour)
+        frame = Frames(spaces.Box(0, top, shape, dtype), settings)(np.full(shape, top / 5, dtype))
+        assert frame.shape == (42, 20, *channels * colour)
+        assert frame.dtype == np.uint8 and (frame == 51).all()
 
 
 @pytest.mark.parametrize(("env", "features"), [("FrozenLake-v1", 16), ("Blackjack-v1", 45)])

@@ -73,7 +73,7 @@ def test_every_option_lands_on_its_role(lab):
     assert learner["resources"]["limits"]["nvidia.com/gpu"] == 1
     assert "--gpus=0" in learner["args"]
     assert worker["resources"]["requests"] == {"cpu": "2500m", "memory": "1536Mi"}
-    assert {"--first_index=1", "--threads=3"} <= set(worker["args"])
+    assert {"--first_index=1", "--worker_threads=3"} <= set(worker["args"])
     assert pods["big-learner"]["nodeSelector"] == {"pool": "1e3"}
     assert pods["big-worker"]["tolerations"] == [
         {"key": "spot", "value": "true", "effect": "NoSchedule", "operator": "Equal"},

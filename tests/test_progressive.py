@@ -7,39 +7,22 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from harness import as_json
-from inprocess import Solo
+from inprocess import Solo, checkpoint_of, saved
 
 from a3c_ps.agents.base import create_agent
 from a3c_ps.agents.transfer import earlier_run
 from a3c_ps.cluster.layout import under
 from a3c_ps.config.options import FolderOptions
-from a3c_ps.config.schedules import Timeline
 from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.errors import UsageError
 from a3c_ps.networks.laterals import Adapter
 from a3c_ps.networks.torsos import Initializers
 from a3c_ps.runs import status
-from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress
-from a3c_ps.runs.folder import RunConfig, RunFolder
+from a3c_ps.runs.folder import RunFolder
 from a3c_ps.runtime.prepare import open_run
 
 MATCH, LAMP = "toys:Match-v0", "toys:Lamp-v0"
 TINY = {"width": 12, "height": 12, "dense_sizes": "16", "envs_per_worker": 4, "t_max": 8}
-
-
-def saved(solo, path, state=status.FINISHED):
-    """Leaves a run folder for what `solo` has learnt."""
-    folder = RunFolder(path)
-    path.mkdir()
-    folder.make_directories()
-    folder.write_config(RunConfig(solo.settings))
-    Checkpoints(folder.checkpoints).save(checkpoint_of(solo), solo.settings)
-    status.write_status(folder, state)
-    return str(path)
-
-
-def checkpoint_of(solo):
-    return Checkpoint(Progress(Timeline(0), solo.steps, solo.updates), solo.store.read())
 
 
 def outputs(settings, tensors):
@@ -211,7 +194,7 @@ def test_unusable_sources_are_refused_before_anything_is_written(match, lamp, tm
         (halted, {}, f"unfinished.*--max_steps={match[0].steps}"),
         (match[1], {"lstm": True}, "--lstm is False there and True here"),
         (match[1], {"dense_sizes": "8,8"}, "--dense_sizes is 64,64 there and 8,8 here"),
-        (lamp[1], {}, r"observation is \(4, 12, 12\) there and \(1, 3\) here"),
+        (lamp[1], {}, r"observation is \(4, 12, 12, 3\) there and \(1, 3\) here"),
     ]:
         with pytest.raises(UsageError, match=f"--{flag} cannot use .*{words}"):
             open_run({"env": MATCH, flag: str(path), **given}, logdir)

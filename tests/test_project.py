@@ -10,15 +10,15 @@ from harness import ROOT
 
 # A module may import from its own row and the rows below it.
 LAYERS = [
-    {"cli", "__main__"},
-    {"runtime", "k8s"},
+    {"cli", "api", "__main__", "__init__"},
+    {"runtime", "k8s", "reports"},
     {"agents"},
     {"cluster"},
     {"runs"},
     {"envs", "painting", "networks"},
     {"rl"},
     {"config"},
-    {"errors", "compiled", "downloads", "__init__"},
+    {"errors", "compiled", "downloads"},
 ]
 
 

@@ -155,6 +155,38 @@ class Pair(Match):
         return super().step(action[0] if action[1] - 5 == self.number % 2 else -1)
 
 
+class Hues(Match):
+    """`Match` in three colours of one brightness, as floats with the channels first."""
+
+    def __init__(self, side):
+        self.observation_space = spaces.Box(0, 1, (3, side, side))
+
+    def show(self):
+        colour = np.diag([0.1 / 0.299, 0.1 / 0.587, 0.1 / 0.114])[super().show()]
+        return np.ones(self.observation_space.shape, np.float32) * np.float32(colour)[:, None, None]
+
+
+class Nested(Match):
+    observation_space = spaces.Dict(
+        noise=spaces.Box(-1, 1, (2, 2)),
+        pair=spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(1)]),
+    )
+
+    def show(self):
+        return {
+            "noise": np.zeros((2, 2), np.float32),
+            "pair": (super().show(), np.ones(1, np.int8)),
+        }
+
+
+def torso(shape):
+    import keras
+
+    layers = [keras.layers.Flatten(), keras.layers.Dense(16, "relu")]
+    layers += [keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]
+    return keras.Sequential([keras.Input(shape), *layers])
+
+
 class Switches(Match):
     action_space = spaces.MultiBinary(2)
 
@@ -163,7 +195,7 @@ class Endless(Match):
     observation_space = spaces.Sequence(spaces.Discrete(3))
 
 
-for toy in (Match, Paced, Memory, ThreeLives, Lamp, Aim, Pair, Switches, Endless):
+for toy in (Match, Paced, Memory, ThreeLives, Lamp, Aim, Pair, Hues, Nested, Switches, Endless):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Forever-v0", Forever, max_episode_steps=3)
 gymnasium.register("Toll-v0", Toll, max_episode_steps=3)

@@ -5,11 +5,13 @@ import concurrent.futures
 import dataclasses
 import pkgutil
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+import gymnasium
 import numpy as np
+import tensorflow as tf
 
 from a3c_ps.cluster.layout import Layout, Tensors
 from a3c_ps.cluster.queues import Queue
@@ -91,6 +93,31 @@ class Trial:
             raise concurrent.futures.CancelledError
 
 
+class Pilot(abc.ABC):
+    """Plays one episode at a time for someone who holds the environment."""
+
+    @abc.abstractmethod
+    def make_env(self, render: bool = False) -> gymnasium.Env[Any, Any]: ...
+
+    @abc.abstractmethod
+    def reset(self) -> None:
+        """Begins an episode."""
+
+    @abc.abstractmethod
+    def act(self, observation: Any, random: np.random.Generator) -> Any: ...
+
+
+class Export(NamedTuple):
+    """A policy as TensorFlow alone can run it."""
+
+    # From the inputs and a [N, state_size] state, to named outputs and the next state.
+    function: Callable[..., tuple[dict[str, tf.Tensor], tf.Tensor]]
+    inputs: Sequence[tf.TensorSpec]  # Named.
+    variables: Sequence[tf.Variable]
+    state_size: int
+    protocol: Mapping[str, Any]
+
+
 class Agent(abc.ABC, Generic[AgentSettings]):
     """The chief and each worker build their own from the run's settings."""
 
@@ -112,6 +139,12 @@ class Agent(abc.ABC, Generic[AgentSettings]):
     @abc.abstractmethod
     def evaluate(self, trial: Trial) -> Row:
         """Returns `score_summary`'s numbers, and any others."""
+
+    @abc.abstractmethod
+    def pilot(self, tensors: Tensors, game: str = "") -> Pilot: ...
+
+    @abc.abstractmethod
+    def export(self, tensors: Tensors, game: str = "") -> Export: ...
 
     @abc.abstractmethod
     def summary(self) -> str:

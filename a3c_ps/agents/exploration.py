@@ -5,6 +5,7 @@ import numpy as np
 
 from a3c_ps.agents.base import Job
 from a3c_ps.config.actor_critic import CountSettings
+from a3c_ps.envs.frames import grey
 from a3c_ps.rl.density import PixelCounts, count_bonus
 
 COUNTS = "pixel_counts"
@@ -21,10 +22,11 @@ class CountBonus:
         self._unshared_steps = 0
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
-        """Counts [B, height, width] frames, and returns their bonuses."""
+        """Counts a batch of frames, and returns their bonuses."""
         settings, size = self._settings, (self._settings.count_size,) * 2
         if frames.shape[1:] != size:
-            frames = np.stack([cv2.resize(f, size, interpolation=cv2.INTER_AREA) for f in frames])
+            shrunk = [cv2.resize(grey(f), size, interpolation=cv2.INTER_AREA) for f in frames]
+            frames = np.stack(shrunk)
         levels = frames.reshape(len(frames), -1).astype(int) * settings.count_levels // 256
         counts = self._counts.observe(levels)
         self._unshared_steps += len(frames)

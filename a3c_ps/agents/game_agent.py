@@ -1,43 +1,22 @@
-"""What the agents that play games have in common: evaluation, in environments of its own."""
+"""What the agents that play games have in common: all that follows from a `Player`."""
 
 import abc
 import functools
-import logging
-from collections.abc import Callable
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-import numpy as np
+import tensorflow as tf
 
-from a3c_ps.agents.base import Agent, Row, Trial
+from a3c_ps.agents.base import Agent, Export, Pilot, Row, Trial
+from a3c_ps.agents.game_evaluation import Evaluation
+from a3c_ps.agents.game_pilot import GamePilot, best_actions_op
+from a3c_ps.agents.player import Player
 from a3c_ps.cluster.layout import Tensors
-from a3c_ps.config.games import GameSettings
-from a3c_ps.envs.base import EnvBatch, Scoreboard
-from a3c_ps.envs.factory import batch_of, make_batch, make_game
-from a3c_ps.errors import describe
-from a3c_ps.rl.scores import score_summary
-from a3c_ps.runs.video import Video
-
-log = logging.getLogger(__name__)
+from a3c_ps.config.fields import values_of
+from a3c_ps.config.games import EnvSettings, GameSettings
+from a3c_ps.envs.factory import spec_of
+from a3c_ps.envs.protocol import describe_protocol
 
 OwnSettings = TypeVar("OwnSettings", bound=GameSettings, covariant=True)
-_EPISODES = 10
-_MAX_BATCH = 16
-
-
-class Player(abc.ABC):
-    """Acts from saved weights."""
-
-    @abc.abstractmethod
-    def start(self, tensors: Tensors, count: int) -> None:
-        """Takes a checkpoint's tensors, and begins `count` games."""
-
-    @abc.abstractmethod
-    def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray: ...
-
-    def measures(self) -> dict[str, float]:
-        """More numbers for an evaluation's row, once its games have been played."""
-        return {}
 
 
 class GameAgent(Agent[OwnSettings]):
@@ -52,71 +31,23 @@ class GameAgent(Agent[OwnSettings]):
     def evaluate(self, trial: Trial) -> Row:
         return Evaluation(self.settings.games()[trial.game], self._players[trial.game], trial).run()
 
+    def pilot(self, tensors: Tensors, game: str = "") -> Pilot:
+        return GamePilot(self.settings.games()[game], self.player(game), tensors)
 
-class Game(NamedTuple):
-    score: float
-    length: int
-    capped: bool  # The evaluation or a time limit cut it short.
+    def export(self, tensors: Tensors, game: str = "") -> Export:
+        settings, player = self.settings.games()[game], self.player(game)
+        player.start(tensors, 1)
+        graph, spec = player.graph(), spec_of(settings)
 
+        def step(*inputs: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            outputs, state = graph.function(*inputs)
+            return outputs | {
+                "actions": best_actions_op(next(iter(outputs.values())), settings)
+            }, state
 
-class Evaluation:
-    """Each game of a batch counts once, so short games weigh no more than long ones."""
-
-    def __init__(self, settings: GameSettings, player: Player, trial: Trial) -> None:
-        self._settings, self._player, self._trial = settings, player, trial
-
-    def run(self) -> Row:
-        settings, trial = self._settings, self._trial
-        cap, episodes = settings.eval_max_steps, trial.episodes or _EPISODES
-        steps = settings.eval_steps if trial.is_routine else 0
-        games = [g for path in trial.recordings for g in self._record(path, min(cap, steps or cap))]
-        while (left := steps - sum(game.length for game in games)) > 0:
-            games += self.play(make_batch(settings, 1, trial.threads), min(cap, left))
-        while not steps and len(games) < episodes:
-            count = min(episodes - len(games), _MAX_BATCH)
-            games += self.play(make_batch(settings, count, trial.threads), cap)
-        total = sum(game.score for game in games)
-        spent = sum(game.length for game in games)
-        if steps == spent and games[-1].capped and games[-1].length < cap and len(games) > 1:
-            games.pop()  # What the last steps cut short counts only if there is nothing else.
-        row = score_summary([game.score for game in games])
-        row |= {"lengths": [game.length for game in games], "total": total}
-        return row | {"capped": sum(game.capped for game in games)} | self._player.measures()
-
-    def play(
-        self, envs: EnvBatch, cap: int, each_step: Callable[[], None] = lambda: None
-    ) -> list[Game]:
-        """One game of each of `envs`, which it closes."""
-        random = self._trial.random
-        self._player.start(self._trial.tensors, envs.count)
-        observations, board = envs.reset(random), Scoreboard(envs.count)
-        done: dict[int, Game] = {}
-        for _ in range(cap):
-            self._trial.check_cancelled()
-            each_step()
-            step = envs.step(self._player.act(observations, random))
-            ended = {i: Game(*each, bool(step.truncated[i])) for i, each in board.add(step).items()}
-            observations, done = step.observations, ended | done
-            if len(done) == envs.count:
-                break
-        envs.close()
-        return [done.get(i, Game(float(score), cap, True)) for i, score in enumerate(board.scores)]
-
-    def _record(self, path: Path, cap: int) -> list[Game]:
-        try:
-            env = make_game(self._settings, render=True)
-            env.reset(seed=0)
-            np.asarray(env.render(), np.uint8).shape[2]
-        except Exception as error:  # Many environments cannot draw, each in its own way.
-            log.debug("No video, since the environment does not render: %s", describe(error))
-            return []
-        video = Video(path.with_name(f"{path.name}.webm"), env.metadata.get("render_fps") or 30)
-
-        def film() -> None:
-            if not video.is_full:
-                video.add(np.asarray(env.render(), np.uint8))
-
-        try:
-            return self.play(batch_of([env], self._settings), cap, film)
-        finally:
-            video.close()
+        observations = tf.TensorSpec((None, *spec.shape), spec.dtype, "observations")
+        protocol = {
+            "summary": describe_protocol(settings, spec),
+            "environment": values_of(settings, EnvSettings),
+        }
+        return Export(step, [observations], graph.variables, graph.state_size, protocol)

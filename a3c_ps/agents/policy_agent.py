@@ -4,10 +4,12 @@ import functools
 from typing import TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 from a3c_ps.agents.base import Job
 from a3c_ps.agents.exploration import COUNTS, counts_shape
-from a3c_ps.agents.game_agent import GameAgent, Player
+from a3c_ps.agents.game_agent import GameAgent
+from a3c_ps.agents.player import Graph, Player
 from a3c_ps.agents.random_play import first_constants
 from a3c_ps.agents.transfer import inherit
 from a3c_ps.cluster.layout import (
@@ -52,6 +54,18 @@ class PolicyPlayer(Player):
             self._last = actions[:, 0].copy()
             actions[self._streak >= settings.eval_stuck_steps, 0] = 1
         return actions
+
+    def graph(self) -> Graph:
+        model = self._policy.model
+
+        def step(*inputs: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            outputs, values, state = model.call(*inputs)
+            if isinstance(model.spec.actions, Choices):
+                return {"logits": outputs, "values": values}, state
+            means, log_spreads = tf.split(outputs, 2, axis=1)
+            return {"means": means, "log_spreads": log_spreads, "values": values}, state
+
+        return Graph(step, self._policy.weights.variables, model.state_size)
 
 
 class PolicyAgent(GameAgent[PolicySettings]):

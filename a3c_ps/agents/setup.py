@@ -1,9 +1,11 @@
 """Fits an agent's settings to its environment before a run begins. No TensorFlow here."""
 
 import abc
+import dataclasses
 import pkgutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from a3c_ps.agents.transfer import attach_sources
 from a3c_ps.config.actor_critic import ActorCriticSettings
@@ -24,7 +26,7 @@ class Setup(abc.ABC, Generic[Own]):
     def canonical_name(self, env: str) -> str: ...
 
     @abc.abstractmethod
-    def kind_of(self, env: str) -> EnvKind: ...
+    def kind_of(self, env: str, given: Mapping[str, Any]) -> EnvKind: ...
 
     @abc.abstractmethod
     def fill_in(self, settings: Own, kind: EnvKind) -> Own:
@@ -38,13 +40,17 @@ class Setup(abc.ABC, Generic[Own]):
     def attach(self, settings: Own, logdir: Path) -> Own:
         """Reads the files that a new run takes in, on the chief's host, and records their facts."""
 
+    def with_protocol(self, settings: Own, protocol: Mapping[str, Any]) -> Own:
+        """A trained run's settings, with some `ProtocolOptions` in place of its own."""
+        raise UsageError(f"--{next(iter(protocol))} is not for runs of {settings.agent}.")
+
 
 class GameSetup(Setup[GameSettings]):
     def canonical_name(self, env: str) -> str:
         return protocol.canonical_name(env)
 
-    def kind_of(self, env: str) -> EnvKind:
-        return protocol.kind_of(env)
+    def kind_of(self, env: str, given: Mapping[str, Any]) -> EnvKind:
+        return protocol.kind_of(env, given.get("env_kwargs", ""))
 
     def fill_in(self, settings: GameSettings, kind: EnvKind) -> GameSettings:
         architecture = settings.architecture()
@@ -68,6 +74,22 @@ class GameSetup(Setup[GameSettings]):
             return attach_sources(settings, spec_of(settings), logdir)
         return settings
 
+    def with_protocol(self, settings: GameSettings, protocol: Mapping[str, Any]) -> GameSettings:
+        if len(settings.games()) > 1:
+            raise UsageError(f"--{next(iter(protocol))} is not for a run with several games.")
+        own, changes = settings.games()[""], dict(protocol)
+        if "env" in changes:
+            implied = dict.fromkeys(("frame_skip", "sticky_actions", "max_episode_steps"))
+            changes = implied | {"env_kwargs": ""} | changes
+            changes["env"] = self.canonical_name(changes["env"])
+        changed = dataclasses.replace(own, **changes)
+        changed = self.fill_in(
+            changed, self.kind_of(changed.env, {"env_kwargs": changed.env_kwargs})
+        )
+        if (spec := spec_of(changed)) != (trained := spec_of(own)):
+            raise UsageError(f"{changed.env} needs {spec}, and the run has learnt {trained}.")
+        return changed
+
 
 def setup_of(cls: type[Settings]) -> Setup[Settings]:
     setup: Setup[Settings] = pkgutil.resolve_name(cls.setup)()
@@ -75,8 +97,12 @@ def setup_of(cls: type[Settings]) -> Setup[Settings]:
 
 
 def _check_network(settings: GameSettings, spec: EnvSpec) -> None:
+    if settings.has_custom_torso:  # This imports TensorFlow, but runs nothing in it.
+        from a3c_ps.networks.custom import builder_of
+
+        builder_of(settings.network)
     architecture = settings.architecture()
-    if spec.is_image and architecture.output_side(min(spec.shape[1:])) < 1:
+    if spec.is_image and architecture.output_side(min(spec.shape[1:3])) < 1:
         least = next(side for side in range(1, 1025) if architecture.output_side(side) >= 1)
         raise UsageError(
             f"--width={settings.width} and --height={settings.height} must each be at least "

@@ -21,7 +21,7 @@ from a3c_ps.runs import status
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
 from a3c_ps.runs.folder import RunFolder
 
-_INPUT = "input/"  # The statistics, which are the only weights of a column that never learn.
+_INPUT = "input/"  # The input statistics.
 _SHAPE = "the shape of an observation"
 
 
@@ -88,7 +88,9 @@ def earlier_run(
     assert isinstance(settings, ActorCriticSettings)
     columns = _frozen_in(settings, checkpoint.tensors)
     record, own = columns[place]
-    tensors = {(CONSTANTS if n.startswith(_INPUT) else weights_of(POLICY)) + n: own[n] for n in own}
+    tensors = {
+        (CONSTANTS if n in record.constants else weights_of(POLICY)) + n: own[n] for n in own
+    }
     frozen = []
     for new, old in enumerate(record.parents):
         parents = [record.parents.index(parent) for parent in columns[old].record.parents]
@@ -125,7 +127,8 @@ def _read_source(path: str) -> list[_Column]:
         )
     constants = under(CONSTANTS, checkpoint.tensors)
     tensors = under(weights_of(POLICY), checkpoint.tensors)
-    tensors |= {name: value for name, value in constants.items() if name.startswith(_INPUT)}
+    constants = {name: value for name, value in constants.items() if name.count("/") == 1}
+    tensors |= constants
     name = "logits" if "logits/bias" in tensors else "means"
     record = FrozenColumn(
         run_id=config.run_id,
@@ -133,6 +136,7 @@ def _read_source(path: str) -> list[_Column]:
         random=False,
         settings={k: v for k, v in dataclasses.asdict(settings).items() if k != "frozen"},
         head=Head(name, len(tensors[f"{name}/bias"]))._asdict(),
+        constants=sorted(constants),
         parents=list(range(len(settings.frozen))),
     )
     return [*_frozen_in(settings, checkpoint.tensors), _Column(record, tensors)]

@@ -1,9 +1,7 @@
 """A run's progress on stderr: one live line on a terminal, plain lines elsewhere."""
 
 import contextlib
-import datetime
 import logging
-import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +16,7 @@ from rich.text import Text
 from a3c_ps.config.settings import Settings
 from a3c_ps.runs import status
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.progress import progress_line
 
 log = logging.getLogger(__name__)
 
@@ -53,27 +52,6 @@ def progress_display(folder: RunFolder, settings: Settings) -> Iterator[Callable
         if live:
             with contextlib.suppress(OSError):
                 live.stop()
-
-
-def progress_line(row: dict[str, Any], settings: Settings, running: bool = True) -> str:
-    limit = f"/{settings.max_steps:,}" if settings.max_steps else ""
-    score = "no score yet" if row["score"] is None else f"score {row['score']:.1f}"
-    parts = [f"{row['steps']:,}{limit} steps", score]
-    if not running:
-        return " | ".join(parts)
-    parts += [f"{row['steps_per_second']:,.0f}/s", f"workers {row['workers']}"]
-    if (lag := row.get("policy_lag", row.get("staleness"))) is not None:
-        parts.append(f"lag {lag:.1f}")
-    left = settings.max_seconds - row["seconds"] if settings.max_seconds else math.inf
-    if settings.max_steps and row["steps_per_second"]:
-        left = min(left, (settings.max_steps - row["steps"]) / row["steps_per_second"])
-    if 0 < left < 1e9:
-        parts.append(f"{duration(left)} left")
-    return " | ".join(parts)
-
-
-def duration(seconds: float) -> str:
-    return str(datetime.timedelta(seconds=round(seconds)))
 
 
 def _render(current: dict[str, Any], settings: Settings) -> Table:

@@ -1,72 +1,87 @@
 """usage: a3c-ps eval --logdir=D [--episodes=N] [--json] [flags]
 
-Plays whole games from a run's newest checkpoint, and prints the raw scores. The run may still be
-training; its folder is only read.
+Plays whole games from a checkpoint, and prints the raw scores. A SPIRAL run paints its held-out
+images, and prints their mean squared error. The run may still be training; its folder is only read.
 """
 
 import dataclasses
 import json
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 from a3c_ps.cli import flags
-from a3c_ps.cli.reading import ReadOptions, choose_games, open_folder
-from a3c_ps.config.fields import setting
-from a3c_ps.errors import Exit, UsageError
+from a3c_ps.cli.reading import make_folder, start_agent
+from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.games import EVAL_EPISODES
+from a3c_ps.config.reading import JsonOptions, PolicyOptions, ProtocolOptions
+from a3c_ps.errors import Exit
 from a3c_ps.runtime import machine
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvalOptions(ReadOptions):
+class EvalOptions(Checked):
     """Evaluation."""
 
-    episodes: int | None = setting(None, "Games to play. Unset: 10.", minimum=1)
-    game: str = setting("", "Play only this one, of a run whose workers play several games.")
-    column: int | None = setting(
-        None, "Play this frozen column on its own task. model.txt lists them.", minimum=0
+    episodes: int | None = setting(
+        None, f"Games to play. Unset: {EVAL_EPISODES}, or all held-out images.", minimum=1
     )
+    record: str = setting("", "A folder for a video of each game, or a grid of the paintings.")
+
+
+_OPTIONS = (PolicyOptions, EvalOptions, JsonOptions, ProtocolOptions)
 
 
 def usage(arguments: Sequence[str]) -> str:
-    return flags.help_text(__doc__, EvalOptions)
+    return flags.help_text(__doc__, *_OPTIONS)
 
 
 def run(arguments: Sequence[str]) -> int:
-    options = flags.parse(arguments, EvalOptions).build(EvalOptions)
-    folder, settings = open_folder(options)
+    given = flags.parse(arguments, *_OPTIONS)
+    options = given.build(EvalOptions)
 
-    from a3c_ps.agents.transfer import earlier_run
-    from a3c_ps.cli.quiet import divert_native_output
-    from a3c_ps.runs.checkpoints import Checkpoints
-    from a3c_ps.runs.logs import TaskLog
+    from a3c_ps.runtime.saved import open_saved
 
-    checkpoint = Checkpoints(folder.checkpoints).newest()
-    if checkpoint is None:
-        raise UsageError(f"{folder.path} has no checkpoint yet. Train first.")
-    if options.column is not None:
-        settings, checkpoint = earlier_run(settings, checkpoint, options.column)
-    games = choose_games(settings, options.game)
-    divert_native_output(TaskLog(None, "eval"))
+    saved = open_saved(given.build(PolicyOptions), given.of(ProtocolOptions))
+    folder = make_folder(options.record, "--record") if options.record else None
+    agent, results = start_agent(saved, "eval"), {}
 
-    from a3c_ps.agents.base import Trial, create_agent
-    from a3c_ps.runtime import devices
-    from a3c_ps.runtime.evaluator import evaluation_random
+    from a3c_ps.agents.base import Trial
 
-    devices.use_gpus([])
-    devices.use_threads(1)
-    agent, steps, results = create_agent(settings), checkpoint.progress.steps, {}
-    for game, own in games.items():
+    for game in saved.games:
+        names = (f"{game or 'episode'}-{i + 1}" for i in range(options.episodes or EVAL_EPISODES))
         trial = Trial(
-            tensors=checkpoint.tensors,
-            random=evaluation_random(own.seed, checkpoint),
+            tensors=saved.checkpoint.tensors,
+            random=saved.random(game),
             episodes=options.episodes,
             game=game,
+            recordings=[folder / name for name in names] if folder else (),
             threads=machine.usable_cores(),
         )
-        results[game] = result = agent.evaluate(trial) | {"steps": steps}
-        numbers = ", ".join(f"{k} {result[k]:.1f}" for k in ("mean", "median", "std", "min", "max"))
-        if not options.json:
-            print(f"{result['episodes']} games of {game or own.env} at step {steps:,}: {numbers}")
-    if options.json:
-        first = next(iter(results.values()))
-        print(json.dumps(first | ({"games": results} if len(results) > 1 else {})))
+        results[game] = agent.evaluate(trial) | {"steps": saved.checkpoint.progress.steps}
+        if folder and not any(folder.glob(f"{trial.recordings[0].name}.*")):
+            log.warning("Nothing was recorded: the environment does not render.")
+    if given.build(JsonOptions).json:
+        print(json.dumps(results[saved.game] | ({"games": results} if len(results) > 1 else {})))
+    else:
+        for game, own in saved.games.items():
+            print(_in_words(game or own.env, results[game]))
     return Exit.FINISHED
+
+
+def _in_words(name: str, row: dict[str, Any]) -> str:
+    where = f"of {name} at step {row['steps']:,}"
+    if "mse" in row:
+        shuffled = row["mse_shuffled"] and f", against other targets {row['mse_shuffled']:.4f}"
+        return (
+            f"{row['episodes']} paintings {where}: mean squared error {row['mse']:.4f}"
+            f"{shuffled or ''}, of a blank canvas {row['mse_blank']:.4f}"
+        )
+    interval = " (95%: {:.1f} to {:.1f})".format(*row["ci95"]) if row["ci95"] else ""
+    numbers = ", ".join(f"{key} {row[key]:.1f}" for key in ("median", "std", "min", "max"))
+    return (
+        f"{row['episodes']} games {where}: mean {row['mean']:.1f}{interval}, {numbers}; "
+        f"{row['capped']} hit the cap"
+    )

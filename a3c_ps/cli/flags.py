@@ -1,14 +1,17 @@
 """Reads the command line and flag files into checked values, through absl."""
 
 import dataclasses
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
 
-from a3c_ps.config.fields import Checked, Field, fields_of
+from a3c_ps.config.aliases import NONE, Gone, Table, translate
+from a3c_ps.config.fields import TRUTH, Checked, Field, fields_of
 from a3c_ps.config.flagfile import expand_flagfiles
+from a3c_ps.config.registry import AGENTS
 from a3c_ps.errors import UsageError, suggest
 
 Options = TypeVar("Options", bound=Checked)
@@ -19,6 +22,7 @@ class Flags:
     """The flags that the user gave, and no defaults."""
 
     values: Mapping[str, Any]
+    words: Sequence[str] = ()  # The arguments that are no flags.
 
     def of(self, cls: type[Checked]) -> dict[str, Any]:
         return {name: value for name, value in self.values.items() if name in fields_of(cls)}
@@ -27,27 +31,31 @@ class Flags:
         return cls(**self.of(cls))
 
 
-def parse(arguments: Sequence[str], *classes: type[Checked], known_only: bool = False) -> Flags:
+def parse(
+    arguments: Sequence[str],
+    *classes: type[Checked],
+    aliases: Table = NONE,
+    known_only: bool = False,
+    takes_words: bool = False,
+) -> Flags:
     """With `known_only`, other flags are passed over."""
     fields = {name: field for cls in classes for name, field in fields_of(cls).items()}
     registry = flags.FlagValues()
+    registry.set_gnu_getopt(True)
     for name, field in fields.items():
-        if field.kind is bool:
-            flags.DEFINE_flag(_Switch(name, None, field.rule.help), registry, __name__)
-        else:
-            flags.DEFINE_string(name, None, field.rule.help, registry, module_name=__name__)
+        flags.DEFINE_string(name, None, field.rule.help, registry, module_name=__name__)
     try:
-        normalised = _normalise(expand_flagfiles(arguments), fields)
+        normalised = _normalise(expand_flagfiles(arguments), fields, aliases, known_only)
         _, *rest = registry(["a3c-ps", *normalised], known_only=known_only)
     except flags.UnrecognizedFlagError as error:
-        hint = suggest(error.flagname, fields, "--") or " See --help."
+        hint = _hint(error.flagname, fields, aliases)
         raise UsageError(f"--{error.flagname} is not a flag of this command.{hint}") from None
     except flags.Error as error:
         raise UsageError(f"{error}. Write flags as --name=value.") from None
-    if rest and not known_only:
+    if rest and not (known_only or takes_words):
         raise UsageError(f"{rest[0]!r} is not a flag. Write flags as --name=value.")
     given = {name: registry[name].value for name in fields if registry[name].present}
-    return Flags({name: fields[name].parse(str(text)) for name, text in given.items()})
+    return Flags({name: fields[name].parse(str(text)) for name, text in given.items()}, rest)
 
 
 def help_text(usage: str, *classes: type[Checked], defaults: Mapping[str, Any] = {}) -> str:
@@ -77,28 +85,45 @@ def explanation(field: Field) -> str:
     return field.rule.help + choices
 
 
-class _Switch(flags.BooleanFlag):
-    """Takes --name and --noname, and leaves the meaning of a value to `Field.parse`."""
+def _hint(name: str, fields: Mapping[str, Field], aliases: Table) -> str:
+    agents = [a for a, cls in AGENTS.items() if name in cls.aliases or name in fields_of(cls)]
+    if agents and "agent" in fields:
+        return f" It is for --agent={' or '.join(agents)}."
+    return suggest(name, [*fields, *aliases], "--") or " See --help."
 
-    def _parse(self, argument: Any) -> Any:
-        return argument
 
+def _normalise(
+    arguments: Sequence[str], fields: Mapping[str, Field], aliases: Table, known_only: bool
+) -> list[str]:
+    """Brings every flag to --name=value, under its own name.
 
-def _normalise(arguments: Sequence[str], fields: Mapping[str, Field]) -> list[str]:
-    """Allows hyphens for underscores, --no-name, and a switch's value as the next word."""
-    result: list[str] = []
-    for argument in arguments:
-        previous = fields.get(result[-1][2:]) if result and result[-1][:2] == "--" else None
-        if previous and not argument.startswith("--"):
-            result[-1] += f"={argument}"
-        elif argument.startswith("--"):
-            if previous and previous.kind is not bool:
-                raise UsageError(f"{result[-1]} needs a value. Write {result[-1]}=VALUE.")
-            name, equals, value = argument[2:].partition("=")
-            name = name.replace("-", "_").lower()
-            if name.startswith("no_") and name[3:] in fields:
-                name = f"no{name[3:]}"
-            result.append(f"--{name}{equals}{value}")
-        else:
+    It allows hyphens for underscores, one hyphen for two, --no-name, and a value as the next word.
+    """
+    switches = {name for name, field in fields.items() if field.kind is bool}
+    switches |= {name for name, each in aliases.items() if isinstance(each, Gone) or each.is_switch}
+    result, remaining = [], list(reversed(arguments))
+    while remaining:
+        argument = remaining.pop()
+        if not re.match(r"--?[^\W\d]", argument):
             result.append(argument)
+            continue
+        name, equals, value = argument.lstrip("-").partition("=")
+        name, following = name.replace("-", "_").lower(), remaining[-1] if remaining else "--"
+        negated = re.sub("^no_?", "", name)
+        if not equals and name not in fields and name not in aliases:
+            if negated not in switches:
+                result.append(f"--{name}")
+                continue
+            name, value = negated, "false"
+        elif not equals and name in switches:
+            any_word = isinstance(aliases.get(name), Gone) and not following.startswith("-")
+            value = remaining.pop() if any_word or following.lower() in TRUTH else "true"
+        elif not equals:
+            if following.startswith("--"):
+                raise UsageError(f"--{name} needs a value. Write --{name}=VALUE.")
+            value = remaining.pop()
+        values: Mapping[str, str] = {name: value}
+        if name in aliases:
+            values = translate(name, value, aliases, lambda flag: known_only or flag in fields)
+        result += [f"--{flag}={text}" for flag, text in values.items()]
     return result

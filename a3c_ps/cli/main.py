@@ -18,6 +18,10 @@ COMMANDS = {
     "launch": "Train with ps, chief and workers as processes on this host.",
     "train": "Train in one process, or run one task of a cluster.",
     "eval": "Play games from a run's newest checkpoint.",
+    "play": "Watch a run's agent in a window, or in videos.",
+    "paint": "Paint an image with a SPIRAL run.",
+    "export": "Write a run's policy as a SavedModel.",
+    "report": "Write one HTML page, or CSV, on some runs.",
     "status": "Show a run's progress and tasks.",
     "stop": "Save and finish a run.",
     "k8s": "Print Kubernetes manifests for a run.",
@@ -27,6 +31,7 @@ _HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 
 def main() -> NoReturn:
     machine.prepare_environment()
+    machine.find_own_modules()
     log = logging.getLogger("a3c_ps")
     log.addHandler(_ToScreen())
     log.setLevel(logging.INFO)

@@ -2,10 +2,10 @@
 
 import shlex
 
-from a3c_ps.cli.display import duration
 from a3c_ps.runs import status
 from a3c_ps.runs.checkpoints import Checkpoints
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.progress import duration
 from a3c_ps.runs.video import recordings_in
 
 

@@ -1,41 +1,45 @@
-"""What the commands that take an existing run have in common."""
+"""What the commands that act from a saved run have in common."""
 
-import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from a3c_ps.config.fields import Checked, setting
-from a3c_ps.config.settings import Settings
+from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError
-from a3c_ps.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from a3c_ps.agents.base import Agent
+    from a3c_ps.config.settings import Settings
+    from a3c_ps.runtime.saved import SavedRun
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RunOptions(Checked):
-    """The run."""
+def start_agent(saved: "SavedRun", command: str) -> "Agent[Settings]":
+    """Loads TensorFlow, quietly, for one thread of the CPU."""
+    from a3c_ps.cli.quiet import divert_native_output
+    from a3c_ps.runs.logs import TaskLog
 
-    logdir: str = setting("", "The run folder.")
+    divert_native_output(TaskLog(None, command))
+    from a3c_ps.runtime import devices
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ReadOptions(RunOptions):
-    """The run."""
-
-    json: bool = setting(False, "Print one JSON object.")
-
-
-def open_folder(options: RunOptions) -> tuple[RunFolder, Settings]:
-    if not options.logdir:
-        raise UsageError("--logdir is needed: the folder that training printed.")
-    folder = RunFolder(options.logdir)
-    return folder, folder.require_config().settings
+    devices.use_gpus([])
+    devices.use_threads(1)
+    return saved.agent()
 
 
-def choose_games(settings: Settings, name: str) -> dict[str, Settings]:
-    """All of a run's games, or the one with this name or environment."""
-    games = settings.games()
-    for game, own in games.items():
-        if name and name.lower() in (game.lower(), own.env.lower()):
-            return {game: own}
-    if name:
-        known = ", ".join(game or own.env for game, own in games.items())
-        raise UsageError(f"--game={name} must be one of the run's games: {known}.")
-    return games
+def make_folder(path: str | Path, flag: str) -> Path:
+    folder = expand_path(str(path))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"{flag}: {folder} cannot be made a folder: {error.strerror}.") from None
+    return folder
+
+
+def write_file(path: Path, data: bytes) -> None:
+    from a3c_ps.runs import files
+
+    make_folder(path.parent, "--output")
+    try:
+        with files.replacing(path, durable=False) as file:
+            file.write(data)
+    except OSError as error:
+        raise UsageError(f"--output: {path} cannot be written: {error.strerror}.") from None

@@ -7,21 +7,23 @@ import json
 from collections.abc import Sequence
 
 from a3c_ps.cli import flags
-from a3c_ps.cli.display import progress_line
-from a3c_ps.cli.reading import ReadOptions, open_folder
+from a3c_ps.config.reading import JsonOptions, RunOptions
 from a3c_ps.errors import Exit
 from a3c_ps.runs import status
+from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.progress import progress_line
 
 
 def usage(arguments: Sequence[str]) -> str:
-    return flags.help_text(__doc__, ReadOptions)
+    return flags.help_text(__doc__, RunOptions, JsonOptions)
 
 
 def run(arguments: Sequence[str]) -> int:
-    options = flags.parse(arguments, ReadOptions).build(ReadOptions)
-    folder, settings = open_folder(options)
+    given = flags.parse(arguments, RunOptions, JsonOptions)
+    folder = RunFolder(given.build(RunOptions).require_logdir())
+    settings = folder.require_config().settings
     current = status.current_status(folder)
-    if options.json:
+    if given.build(JsonOptions).json:
         print(json.dumps(current))
     else:
         print(current["state"] + (f" ({current['reason']})" if current["reason"] else ""))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from a3c_ps.cli import flags
-from a3c_ps.cli.reading import RunOptions, open_folder
+from a3c_ps.config.reading import RunOptions
 from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.runs import status
 from a3c_ps.runs.folder import RunFolder
@@ -20,7 +20,8 @@ def usage(arguments: Sequence[str]) -> str:
 
 
 def run(arguments: Sequence[str]) -> int:
-    folder, _ = open_folder(flags.parse(arguments, RunOptions).build(RunOptions))
+    folder = RunFolder(flags.parse(arguments, RunOptions).build(RunOptions).require_logdir())
+    folder.require_config()
     if not _is_live(folder):
         print(f"Nothing to stop: the run is {status.current_status(folder)['state']}.")
         return Exit.FINISHED

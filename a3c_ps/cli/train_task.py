@@ -30,7 +30,9 @@ def run_task(
         log.info("The chief evaluates, so this evaluator task has nothing to do.")
         return Exit.FINISHED
     halt, touch = Halt().catch_signals(), toucher(heartbeat)
-    options = dataclasses.replace(options, threads=options.threads or machine.usable_cores())
+    options = dataclasses.replace(
+        options, worker_threads=options.worker_threads or machine.usable_cores()
+    )
     if task.role == "chief":
         try:
             return _run_chief(task, given, where, options, halt, touch)

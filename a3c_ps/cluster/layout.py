@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from a3c_ps.config.settings import OptimizerSettings
+from a3c_ps.errors import UsageError
 
 Shapes = Mapping[str, tuple[int, ...]]
 Tensors = dict[str, np.ndarray]
@@ -50,6 +51,25 @@ class Layout:
     shelves: Sequence[str] = ()  # For posts between workers, which no checkpoint keeps.
     queues: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Their capacities.
     images: Shapes = dataclasses.field(default_factory=dict)  # Constants too, but of uint8.
+
+    def check(self, tensors: Mapping[str, np.ndarray]) -> None:
+        """Raises UsageError if a checkpoint is another network's, as after an edit of a torso."""
+        groups = dict(self.groups)
+        for name, group in self.ensembles.items():
+            groups |= {member_name(name, index): group for index in member_stamps(name, tensors)}
+        wanted = {
+            CONSTANTS + name: shape for name, shape in {**self.constants, **self.images}.items()
+        }
+        for name, group in groups.items():
+            wanted |= {weights_of(name) + weight: shape for weight, shape in group.shapes.items()}
+        saved = {n: t.shape for n, t in tensors.items() if n.startswith((CONSTANTS, "weights/"))}
+        for name in sorted(wanted | saved):
+            if wanted.get(name) != saved.get(name):
+                raise UsageError(
+                    f"The checkpoint does not fit the network: {name} is "
+                    f"{saved.get(name, 'missing')} there and {wanted.get(name, 'missing')} here. "
+                    "Has the code of the network or the environment changed?"
+                )
 
 
 CONSTANTS = "constants/"

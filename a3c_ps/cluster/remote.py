@@ -16,7 +16,7 @@ from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
 from a3c_ps.cluster.home import CONTAINER, Home
 from a3c_ps.cluster.states import StoreError
-from a3c_ps.compiled import Compiled
+from a3c_ps.compiled import Compiled, keep_all_functions
 from a3c_ps.errors import describe
 
 Watch = Callable[[str], contextlib.AbstractContextManager[object]]
@@ -33,6 +33,7 @@ class RemoteHome(Home):
             watch: is entered around every call, with the callee's name. Calls have no deadline,
                 and a blocked one can hold the GIL, so only another process can time them out.
         """
+        keep_all_functions()
         self.shards = len(addresses)
         self._names = [f"ps {i} ({address})" for i, address in enumerate(addresses)]
         self._watch = watch

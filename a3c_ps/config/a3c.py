@@ -9,6 +9,7 @@ from a3c_ps.config.actor_critic import (
     VECTOR_DEFAULTS,
     ActorCriticSettings,
 )
+from a3c_ps.config.aliases import A3C
 from a3c_ps.config.fields import setting
 from a3c_ps.config.settings import Preset
 
@@ -88,6 +89,7 @@ class A3CSettings(ActorCriticSettings):
     """A3C."""
 
     implementation = "a3c_ps.agents.a3c:A3C"
+    aliases = A3C
     presets: ClassVar = {
         "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
         "reference": Preset(

@@ -1,7 +1,7 @@
 """The settings that A3C and PPO share."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.games import EnvFacts, GameSettings
@@ -82,6 +82,9 @@ class ActorCriticSettings(CountSettings, TransferSettings, GameSettings):
     def scheduled(self, progress: float) -> dict[str, float]:
         entropy_cost = scheduled(self.entropy_cost, self.entropy_schedule, progress)
         return super().scheduled(progress) | {"entropy_cost": entropy_cost}
+
+    def acting(self, greedy: bool) -> Self:
+        return dataclasses.replace(self, eval_greedy=greedy, eval_epsilon=0.0)
 
     def check_environment(self, facts: EnvFacts) -> None:
         if self.pseudo_counts and not facts.is_image:

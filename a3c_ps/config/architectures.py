@@ -1,6 +1,7 @@
 """The built-in networks as plain data, so that they can be checked without TensorFlow."""
 
 import dataclasses
+import re
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Architecture:
         return side
 
 
+def network_name(text: str) -> None:
+    if text not in ARCHITECTURES and not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise ValueError(f"one of {', '.join(ARCHITECTURES)}, or MODULE:FUNCTION")
+
+
+CUSTOM = Architecture(84)  # Nothing is known of a user's own torso.
 ARCHITECTURES = {
     "small": Architecture(42, (Conv(16, 4, 2), Conv(32, 4, 2)), dense=(256,)),
     "nips": Architecture(84, (Conv(16, 8, 4), Conv(32, 4, 2)), "same", dense=(256,)),

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+from a3c_ps.config.aliases import DQN
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.games import EnvFacts
 from a3c_ps.config.per_worker import PerWorkerSettings
@@ -101,6 +102,7 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
 
     implementation = "a3c_ps.agents.dqn.agent:DQN"
     has_replay = True
+    aliases = DQN
     presets: ClassVar = {
         "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
         "reference": Preset(
@@ -209,6 +211,13 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         later = max(0, progress - self.warm_up_share) / (1 - self.warm_up_share)
         epsilon = min(1, scheduled(self.epsilon, self.epsilon_schedule, later))
         return super().scheduled(progress) | {"epsilon": epsilon}
+
+    def acting(self, greedy: bool) -> Self:
+        return (
+            dataclasses.replace(self, eval_epsilon=0.0, random_first_action=False)
+            if greedy
+            else self
+        )
 
     def check_environment(self, facts: EnvFacts) -> None:
         if not facts.one_choice:

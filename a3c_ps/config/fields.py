@@ -5,13 +5,13 @@ import decimal
 import functools
 import math
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from a3c_ps.errors import UsageError, suggest
 
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "t": True}
-_TRUTH |= {"false": False, "no": False, "off": False, "0": False, "f": False}
+TRUTH = {"true": True, "yes": True, "on": True, "1": True, "t": True}
+TRUTH |= {"false": False, "no": False, "off": False, "0": False, "f": False}
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _LARGEST_INT = 2**53
 
@@ -27,6 +27,7 @@ class Rule:
     below: float | None = None
     choices: Sequence[str] = ()
     syntax: Callable[[str], object] | None = None  # Raises ValueError with the form it expects.
+    any_case: bool = False  # As `choices` are; but for MODULE:NAME.
     fixed: bool = False  # A resumed run may not change it.
     live: bool = False  # It may even change while the run goes on.
 
@@ -50,7 +51,7 @@ class Field:
         value: Any = text
         try:
             if self.kind is bool:
-                value = _TRUTH[text.strip().lower()]
+                value = TRUTH[text.strip().lower()]
             elif self.kind is float:
                 value = float(text)
             elif self.kind is int:
@@ -58,7 +59,7 @@ class Field:
                 if abs(number) > _LARGEST_INT or number != int(number):
                     raise ValueError(text)
                 value = int(number)
-            elif self.rule.choices:
+            elif self.rule.choices or (self.rule.any_case and ":" not in text):
                 value = text.strip().lower()
         except (KeyError, ValueError, ArithmeticError):
             raise self._error(text, f"must be {_KIND_NAMES[self.kind]}.") from None
@@ -106,6 +107,25 @@ class Checked:
 def fields_of(cls: type) -> dict[str, Field]:
     """The flags of a class by name, grouped by the class that declares them."""
     return _fields_of(cls)
+
+
+def values_of(settings: object, cls: type) -> dict[str, Any]:
+    """The values of those flags that `cls` has."""
+    return {name: getattr(settings, name) for name in fields_of(cls)}
+
+
+def parse_values(values: Mapping[str, Any], *classes: type) -> dict[str, Any]:
+    """Checks flags that come from Python. None is as good as left out."""
+    fields = {name: field for cls in classes for name, field in fields_of(cls).items()}
+    for name in values.keys() - fields.keys():
+        raise UsageError(f"{name} is not a flag here.{suggest(name, fields)}")
+    return {name: fields[name].parse(_as_text(v)) for name, v in values.items() if v is not None}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(dict(value) if isinstance(value, Mapping) else value)
 
 
 @functools.cache

@@ -4,9 +4,11 @@ import dataclasses
 from typing import ClassVar, NamedTuple
 
 from a3c_ps.config import syntax
-from a3c_ps.config.architectures import ARCHITECTURES, Architecture
+from a3c_ps.config.architectures import ARCHITECTURES, CUSTOM, Architecture, network_name
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.settings import EnvChoice, Settings
+
+EVAL_EPISODES = 10  # When `eval` is given no number.
 
 
 class EnvFacts(NamedTuple):
@@ -22,6 +24,12 @@ class EnvFacts(NamedTuple):
 class EnvSettings(EnvChoice):
     """The environment."""
 
+    env_kwargs: str = setting(
+        "",
+        'Arguments for the environment, as JSON or a Python literal: {"size": 8}.',
+        syntax=syntax.keywords,
+        fixed=True,
+    )
     frame_skip: str | None = setting(
         None,
         "Frames per step: a count, or a range such as 2-4. Unset: as the id implies.",
@@ -42,6 +50,9 @@ class EnvSettings(EnvChoice):
     )
     height: int | None = setting(
         None, "Image height. Unset: as the network implies.", minimum=1, maximum=1024, fixed=True
+    )
+    colour: bool | None = setting(
+        None, "Keep an image's channels, not make it grey. Unset: true, but for Atari.", fixed=True
     )
     crop: str = setting(
         "",
@@ -96,7 +107,13 @@ class EnvSettings(EnvChoice):
 class NetworkSettings(Checked):
     """The network."""
 
-    network: str = setting("small", "The torso.", choices=tuple(ARCHITECTURES), fixed=True)
+    network: str = setting(
+        "small",
+        f"The torso: one of {', '.join(ARCHITECTURES)}, or MODULE:FUNCTION.",
+        syntax=network_name,
+        any_case=True,
+        fixed=True,
+    )
     dense_sizes: str | None = setting(
         None,
         "The torso's dense layers, such as 64,64. Unset: the network's own.",
@@ -141,8 +158,12 @@ class NetworkSettings(Checked):
         False, "Show older frames as differences from the next newer one.", fixed=True
     )
 
+    @property
+    def has_custom_torso(self) -> bool:
+        return self.network not in ARCHITECTURES
+
     def architecture(self) -> Architecture:
-        own = ARCHITECTURES[self.network]
+        own = ARCHITECTURES.get(self.network, CUSTOM)
         return dataclasses.replace(
             own,
             padding=self.conv_padding or own.padding,

@@ -20,7 +20,7 @@ class FolderOptions(Checked):
 class HostOptions(Checked):
     """This host."""
 
-    threads: int = setting(0, "Threads per worker; 0: its share of the cores.", minimum=0)
+    worker_threads: int = setting(0, "Threads per worker; 0: its share of the cores.", minimum=0)
     gpus: str = setting(
         "",
         "GPUs for workers, such as 0,0,1: worker i takes entry i, wrapping round. Unset: CPU.",

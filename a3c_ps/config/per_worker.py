@@ -1,13 +1,13 @@
 """Settings that differ from worker to worker, and the games into which they sort the workers."""
 
-import ast
+import contextlib
 import dataclasses
-import json
 import re
-import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, Self
 
+from a3c_ps.config import aliases, syntax
 from a3c_ps.config.fields import fields_of, setting
 from a3c_ps.config.games import EnvSettings, GameSettings, NetworkSettings
 from a3c_ps.config.settings import ChiefSettings, OptimizerSettings, RunSettings
@@ -25,17 +25,10 @@ _OF_A_GAME = [
 
 
 def worker_table(text: str) -> dict[int, dict[str, Any]]:
-    """Only parses: nothing in the text is ever run."""
-    try:
-        try:
-            table = json.loads(text.strip() or "{}")
-        except ValueError:
-            with warnings.catch_warnings(action="ignore"):
-                table = ast.literal_eval(text.strip())
-        if all(re.fullmatch(r"\d+", str(k)) and isinstance(v, dict) for k, v in table.items()):
+    with contextlib.suppress(ValueError):
+        table = syntax.table(text)
+        if all(re.fullmatch(r"[0-9]+", str(k)) and isinstance(v, dict) for k, v in table.items()):
             return {int(index): values for index, values in table.items()}
-    except (ValueError, SyntaxError, TypeError, AttributeError, MemoryError, RecursionError):
-        pass
     raise ValueError(_FORM)
 
 
@@ -63,7 +56,7 @@ class PerWorkerSettings(GameSettings):
             try:
                 if index >= (self.workers or 0):
                     raise UsageError(f"--workers={self.workers}, and they count from 0.")
-                table[index] = dict(self._parse(str(k), v) for k, v in values.items())
+                table[index] = dict(p for k, v in values.items() for p in self._parse(str(k), v))
             except UsageError as error:
                 raise UsageError(f"--worker_settings for worker {index}: {error}") from None
         return table
@@ -87,12 +80,16 @@ class PerWorkerSettings(GameSettings):
             games.append(names[key])
         return games if len(names) > 1 else super().worker_games()
 
-    def _parse(self, name: str, value: object) -> tuple[str, Any]:
+    def _parse(self, name: str, value: object) -> Iterator[tuple[str, Any]]:
         fields, name = fields_of(type(self)), name.lstrip("-").replace("-", "_").lower()
-        if name not in fields:
-            raise UsageError(f"{name} is not a flag.{suggest(name, fields)}")
-        if name in self.shared_by_workers():
-            raise UsageError(f"{name} must be the same for all workers.")
-        if not isinstance(value, str | int | float):
+        if not isinstance(value, str | int | float) and name != "env_kwargs":
             raise UsageError(f"{name} must be a number, text, true or false, and is {value}.")
-        return name, fields[name].parse(str(value))
+        flags: Mapping[str, str] = {name: str(value)}
+        if name in self.aliases:
+            flags = aliases.translate(name, str(value), self.aliases, fields.__contains__)
+        for flag, text in flags.items():
+            if flag not in fields:
+                raise UsageError(f"{flag} is not a flag.{suggest(flag, fields)}")
+            if flag in self.shared_by_workers():
+                raise UsageError(f"{flag} must be the same for all workers.")
+            yield flag, fields[flag].parse(text)

@@ -9,6 +9,7 @@ from a3c_ps.config.actor_critic import (
     VECTOR_DEFAULTS,
     ActorCriticSettings,
 )
+from a3c_ps.config.aliases import PPO
 from a3c_ps.config.fields import setting
 from a3c_ps.config.schedules import schedule_points, scheduled
 from a3c_ps.config.settings import Preset
@@ -16,7 +17,7 @@ from a3c_ps.errors import UsageError
 
 _DEFAULT_PIXELS: dict[str, Any] = {
     "t_max": 32,
-    "gae_lambda": 0.9,
+    "clip_value": False,
     "standardize_advantages": True,
     "learning_rate": 7e-4,
     "learning_rate_schedule": "0:1,1:0.1",
@@ -72,6 +73,7 @@ class PPOSettings(ActorCriticSettings):
     """PPO."""
 
     implementation = "a3c_ps.agents.ppo:PPO"
+    aliases = PPO
     presets: ClassVar = {
         "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
         "reference": Preset(always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI),

@@ -5,6 +5,7 @@ import enum
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+from a3c_ps.config.aliases import NONE, Table
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.schedules import schedule_points, scheduled
 
@@ -39,10 +40,13 @@ class Preset:
 class RunSettings(Checked):
     """The run."""
 
-    agent: str = setting("a3c", "The learning algorithm.", fixed=True)
+    agent: str = setting(
+        "a3c", "The learning algorithm: a3c, ppo, dqn or spiral.", any_case=True, fixed=True
+    )
     preset: str = setting(
         "default",
         "The defaults to start from: default learns fastest, reference is the agent as published.",
+        any_case=True,
         fixed=True,
     )
     seed: int = setting(0, "The root of every random stream.", minimum=0, fixed=True)
@@ -119,6 +123,7 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
 
     implementation: ClassVar[str]  # "module:Class" of the agent, imported when a task needs it.
     setup: ClassVar[str]  # "module:Class" of its `agents.setup.Setup`.
+    aliases: ClassVar[Table] = NONE
     presets: ClassVar[Mapping[str, Preset]] = {"default": Preset()}
 
     @classmethod
@@ -137,6 +142,10 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
 
     def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
         """Fills in what follows from other settings, but for the flags that were given."""
+        return self
+
+    def acting(self, greedy: bool) -> Self:
+        """The same, with evaluations that take the best action, or else sample as training does."""
         return self
 
     def for_worker(self, index: int) -> Self:

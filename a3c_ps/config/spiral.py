@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+from a3c_ps.config.aliases import SPIRAL
 from a3c_ps.config.canvas import MNIST_URL, CanvasSettings
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.schedules import schedule_points, scheduled
@@ -99,6 +100,7 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
 
     implementation = "a3c_ps.agents.spiral.agent:Spiral"
     setup = "a3c_ps.agents.spiral.setup:CanvasSetup"
+    aliases = SPIRAL
     presets: ClassVar = {
         "default": Preset(env="simple_mnist", always=_DEFAULT),
         "reference": Preset(env="simple_mnist", always=_REFERENCE),
@@ -181,6 +183,9 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
         if self.loss == "gan":
             now["disc_learning_rate"] = self.disc_learning_rate
         return super().scheduled(progress) | now
+
+    def acting(self, greedy: bool) -> Self:
+        return dataclasses.replace(self, eval_greedy=greedy)
 
     def essential_workers(self) -> tuple[str, ...]:
         return ("policy", "critic") if self.loss == "gan" else ("policy",)

@@ -1,8 +1,13 @@
 """The small text forms that some settings take. A parser's ValueError names its form."""
 
+import ast
+import contextlib
 import functools
+import json
 import re
+import warnings
 from pathlib import Path
+from typing import Any
 
 from a3c_ps.errors import UsageError
 
@@ -63,6 +68,25 @@ def variants(text: str) -> tuple[str, ...]:
     if not set(names) <= set(VARIANTS) or {"black", "white"} <= set(names):
         raise ValueError(f"some of {', '.join(VARIANTS)}, with commas, and one background at most")
     return names
+
+
+def table(text: str) -> dict[Any, Any]:
+    """JSON or a Python literal. It is only parsed: nothing in it is ever run."""
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        try:
+            value = json.loads(text.strip() or "{}")
+        except ValueError:
+            with warnings.catch_warnings(action="ignore"):
+                value = ast.literal_eval(text.strip())
+        if isinstance(value, dict):
+            return value
+    raise ValueError("""JSON or a Python literal, such as {"size": 8}""")
+
+
+def keywords(text: str) -> dict[str, Any]:
+    if not all(isinstance(name, str) for name in table(text)):
+        raise ValueError("""names with their values, such as {"size": 8}""")
+    return table(text)
 
 
 def not_empty(text: str) -> None:

@@ -25,6 +25,7 @@ class FrozenColumn:
     random: bool  # It has that run's shape and input statistics, but untrained weights.
     settings: dict[str, Any]  # That run's, without its own `frozen`.
     head: dict[str, Any]  # A `Head`.
+    constants: list[str]  # Its weights that never learnt, such as the input statistics.
     parents: list[int]  # The places of the columns that it reads, in the list that holds it.
 
     def describe(self) -> str:
@@ -88,7 +89,7 @@ class TransferSettings(ColumnSettings):
         if self.columns and self.init_from and self.random_columns:
             raise UsageError("--random_columns cannot go with --init_from. Leave one out.")
         architecture = self.architecture()
-        depth = len(architecture.layers) + len(architecture.dense)
+        depth = len(architecture.layers) + len(architecture.dense) + self.has_custom_torso
         if self.columns and (depth < 2 if self.laterals == "single" else depth < 1):
             raise UsageError(
                 f"--network={self.network} has too few hidden layers for --columns to connect."

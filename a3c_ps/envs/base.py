@@ -13,12 +13,13 @@ from a3c_ps.rl.action_spaces import ActionSpace, Choices
 
 @dataclasses.dataclass(frozen=True)
 class EnvSpec:
-    shape: tuple[int, ...]  # [stack, height, width] of uint8, or [stack, features] of float32.
+    # [stack, height, width] of uint8, maybe with channels; or [stack, features] of float32.
+    shape: tuple[int, ...]
     actions: ActionSpace
 
     @property
     def is_image(self) -> bool:
-        return len(self.shape) == 3
+        return len(self.shape) >= 3
 
     @property
     def dtype(self) -> str:

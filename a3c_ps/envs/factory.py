@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import gymnasium
 
@@ -31,7 +32,9 @@ def make_game(settings: EnvSettings, render: bool = False) -> Env:
     """One game for the gymnasium path."""
     if atari := atari_id(settings.env):
         return AtariGame(atari.rom, settings)
-    env = make_gym_env(settings.env, settings.max_episode_steps is None, render)
+    env = make_gym_env(
+        settings.env, settings.env_kwargs, settings.max_episode_steps is None, render
+    )
     least, most = syntax.skip_range(settings.frame_skip or "1")
     return RepeatAction(env, least, most) if most > 1 else env
 
@@ -42,18 +45,19 @@ def spec_of(settings: EnvSettings) -> EnvSpec:
     return batch.spec
 
 
-def make_gym_env(name: str, own_limit: bool = True, render: bool = False) -> Env:
+def make_gym_env(name: str, kwargs: str, own_limit: bool = True, render: bool = False) -> Env:
+    options: dict[str, Any] = {"disable_env_checker": True} | syntax.keywords(kwargs)
+    options |= {} if own_limit else {"max_episode_steps": -1}
+    options |= {"render_mode": "rgb_array"} if render else {}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
-            return gymnasium.make(
-                name,
-                max_episode_steps=None if own_limit else -1,
-                disable_env_checker=True,
-                **({"render_mode": "rgb_array"} if render else {}),
-            )
+            return gymnasium.make(name, **options)
     except gymnasium.error.UnregisteredEnv:
-        hint = suggest(name, [*gymnasium.registry, *rom_names()])
+        module, colon, own = name.rpartition(":")
+        hint = suggest(own, [*gymnasium.registry, *rom_names()], module + colon)
+        if module:
+            raise UsageError(f"--env={name}: {module} registers no such id.{hint}") from None
         raise UsageError(
             f"--env={name} is no gymnasium id and no Atari game."
             f"{hint or ' Try PongNoFrameskip-v4, breakout or CartPole-v1.'}"

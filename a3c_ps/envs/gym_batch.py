@@ -10,7 +10,7 @@ import numpy as np
 from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.actions import adapt_actions
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
-from a3c_ps.envs.frames import Frames
+from a3c_ps.envs.frames import Frames, first_stack
 from a3c_ps.errors import RunError
 
 Env = gymnasium.Env[Any, Any]
@@ -61,9 +61,7 @@ class GymBatch(EnvBatch):
 
     def _restart(self, i: int, seed: int | None = None) -> None:
         observation, info = self.envs[i].reset(seed=seed)
-        self._stacks[i] = self._frames(observation)
-        if self._settings.stack_padding == "zero":
-            self._stacks[i, :-1] = 0
+        self._stacks[i] = first_stack(self._frames(observation), self._settings)
         self._lives[i] = info.get("lives", 0)
         self._lengths[i] = 0
 

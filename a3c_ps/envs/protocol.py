@@ -12,12 +12,12 @@ from a3c_ps.envs.atari_ids import atari_id
 from a3c_ps.envs.atari_native import native_can_serve
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.envs.factory import make_gym_env
-from a3c_ps.envs.frames import image_size
+from a3c_ps.envs.frames import image_layout
 from a3c_ps.errors import UsageError
 
 _ATARI_FRAME_LIMIT = 108_000  # 30 minutes of play.
 _ATARI_ONLY = {"noop_max": 30, "fire_reset": True, "max_pool": True, "full_action_space": False}
-_IMAGE_ONLY = ("width", "height", "crop", "variant")
+_IMAGE_ONLY = ("width", "height", "crop", "variant", "colour")
 
 AnySettings = TypeVar("AnySettings", bound=EnvSettings)
 
@@ -30,12 +30,12 @@ def canonical_name(name: str) -> str:
     return next((known for known in gymnasium.registry if known.lower() == name.lower()), name)
 
 
-def kind_of(name: str) -> EnvKind:
+def kind_of(name: str, kwargs: str = "") -> EnvKind:
     if atari_id(name):
         return EnvKind.ATARI
-    env = make_gym_env(name)
+    env = make_gym_env(name, kwargs)
     env.close()
-    return EnvKind.IMAGE if image_size(env.observation_space) else EnvKind.VECTOR
+    return EnvKind.IMAGE if image_layout(env.observation_space) else EnvKind.VECTOR
 
 
 def resolve_protocol(settings: AnySettings, kind: EnvKind, frame_size: int) -> AnySettings:
@@ -45,8 +45,10 @@ def resolve_protocol(settings: AnySettings, kind: EnvKind, frame_size: int) -> A
         _refuse(settings, _IMAGE_ONLY, "environments with images")
     else:
         implied |= {"frame_stack": 4, "width": frame_size, "height": frame_size}
+        implied["colour"] = kind is EnvKind.IMAGE
     atari = atari_id(settings.env)
     if atari:
+        _refuse(settings, ("env_kwargs", "colour"), "environments other than Atari's")
         skip = settings.frame_skip or atari.frame_skip
         implied |= _ATARI_ONLY | {
             "frame_skip": skip,
@@ -61,7 +63,9 @@ def resolve_protocol(settings: AnySettings, kind: EnvKind, frame_size: int) -> A
 
 def describe_protocol(settings: EnvSettings, spec: EnvSpec) -> str:
     stack, *frame = spec.shape
-    shown = f"{frame[1]}x{frame[0]} grey" if spec.is_image else f"{frame[0]} features"
+    shown = f"{frame[0]} features"
+    if spec.is_image:
+        shown = f"{frame[1]}x{frame[0]} {f'in {frame[2]} channels' if frame[2:] else 'grey'}"
     parts = [str(spec.actions), f"{stack} x {shown}", f"frame skip {settings.frame_skip}"]
     if settings.crop:
         parts.append(f"crop {settings.crop}")

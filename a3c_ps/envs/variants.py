@@ -7,7 +7,7 @@ from a3c_ps.config import syntax
 from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.base import EnvBatch, Step
 
-_FLIPS = {"hflip": -1, "vflip": -2}  # The axis of each.
+_FLIPS = {"hflip": 3, "vflip": 2}  # The axis of each.
 _BACKGROUNDS = {"black": 0, "white": 255}
 
 
@@ -38,15 +38,28 @@ def vary_frames(envs: EnvBatch, settings: EnvSettings) -> EnvBatch:
     return _Varied(envs, settings) if {"noise", *_FLIPS} & set(names) else envs
 
 
-class _Varied(EnvBatch):
-    def __init__(self, envs: EnvBatch, settings: EnvSettings) -> None:
-        self._envs, self.spec, self.count = envs, envs.spec, envs.count
+class FrameVariant:
+    """Flips and noise, on [N, stack, ...] shrunk frames."""
+
+    def __init__(self, settings: EnvSettings, shape: tuple[int, ...]) -> None:
         names = syntax.variants(settings.variant)
         self._axes = tuple(axis for name, axis in _FLIPS.items() if name in names)
         self._noise = None
         if "noise" in names:  # One pattern for all frames, runs and seeds: it is part of the task.
-            noise = np.random.RandomState(0).normal(0, settings.variant_noise, self.spec.shape[1:])
+            noise = np.random.RandomState(0).normal(0, settings.variant_noise, shape)
             self._noise = noise.round().clip(-255, 255).astype(np.int16)
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        frames = np.flip(frames, self._axes)
+        if self._noise is not None:
+            frames = (frames + self._noise).clip(0, 255)
+        return np.ascontiguousarray(frames, np.uint8)
+
+
+class _Varied(EnvBatch):
+    def __init__(self, envs: EnvBatch, settings: EnvSettings) -> None:
+        self._envs, self.spec, self.count = envs, envs.spec, envs.count
+        self._vary = FrameVariant(settings, envs.spec.shape[1:])
 
     def reset(self, random: np.random.Generator) -> np.ndarray:
         return self._vary(self._envs.reset(random))
@@ -60,9 +73,3 @@ class _Varied(EnvBatch):
 
     def close(self) -> None:
         self._envs.close()
-
-    def _vary(self, frames: np.ndarray) -> np.ndarray:
-        frames = np.flip(frames, self._axes)
-        if self._noise is not None:
-            frames = (frames + self._noise).clip(0, 255)
-        return np.ascontiguousarray(frames, np.uint8)

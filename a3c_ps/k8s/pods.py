@@ -79,7 +79,7 @@ class Pods:
         if role == "worker":
             # With no CPU limit, a worker would take the node's cores for its own.
             cpu = requests["cpu"]
-            flags.setdefault("threads", math.ceil(float(cpu.replace("m", "e-3"))) or 1)
+            flags.setdefault("worker_threads", math.ceil(float(cpu.replace("m", "e-3"))) or 1)
             if self._option(profile, "gpus"):
                 limits["nvidia.com/gpu"], flags["gpus"] = 1, 0
         arguments = [_literal(f"--{name}={value}") for name, value in flags.items()]

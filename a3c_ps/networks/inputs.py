@@ -1,5 +1,6 @@
 """Input normalisation: fixed statistics, and the layer that applies them."""
 
+import math
 from typing import Any
 
 import keras
@@ -24,7 +25,7 @@ def input_statistics(frames: np.ndarray) -> dict[str, np.ndarray]:
 
 
 class Normalize(keras.layers.Layer):
-    """[N, stack, ...] observations to floats, with the stack as the last axis."""
+    """[N, stack, ...] observations to floats. The last axis holds the stack, for each colour."""
 
     def __init__(self, settings: NetworkSettings, spec: EnvSpec) -> None:
         super().__init__(name="input", autocast=False)
@@ -32,6 +33,8 @@ class Normalize(keras.layers.Layer):
         self._clip = settings.input_clip if standardize else 0
         self._differences = settings.frame_differences and spec.shape[0] > 1
         self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
+        places = spec.shape[1:3]
+        self._shape = (*places, math.prod(spec.shape) // math.prod(places))
         scale = keras.initializers.Constant(1 / settings.input_scale if spec.is_image else 1)
         self.mean = self.add_weight(spec.shape[1:], "zeros", trainable=False, name="mean")
         self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
@@ -42,4 +45,4 @@ class Normalize(keras.layers.Layer):
             frames = keras.ops.clip(frames, -self._clip, self._clip)
         if self._differences:
             frames = keras.ops.concatenate([frames[:, :-1] - frames[:, 1:], frames[:, -1:]], axis=1)
-        return keras.ops.transpose(frames, self._stack_last)
+        return keras.ops.reshape(keras.ops.transpose(frames, self._stack_last), (-1, *self._shape))

@@ -128,16 +128,17 @@ class Painter:
         self.state_size, self.width = 2 * settings.lstm_size, len(settings.components())
         side = settings.screen_size
         self.pictures = tf.TensorSpec((None, side, side, settings.channels), tf.uint8)
-        signature = (
-            self.pictures,
-            self.pictures,
-            tf.TensorSpec((None, settings.z_dim)),
-            tf.TensorSpec((None, self.width), tf.int32),
-            tf.TensorSpec((None, self.state_size)),
-            tf.TensorSpec((None, self.width)),
+        self.signature = (
+            tf.TensorSpec(self.pictures.shape, tf.uint8, "canvases"),
+            tf.TensorSpec(self.pictures.shape, tf.uint8, "targets"),
+            tf.TensorSpec((None, settings.z_dim), name="noise"),
+            tf.TensorSpec((None, self.width), tf.int32, "last_actions"),
+            tf.TensorSpec((None, self.state_size), name="state"),
+            tf.TensorSpec((None, self.width), name="dice"),
         )
-        self.step = Compiled(self._step_op, *signature)
-        self._step_op(*(tf.zeros((2, *each.shape[1:]), each.dtype) for each in signature))
+        self._z_dim = settings.z_dim
+        self.step = Compiled(self._step_op, *self.signature)
+        self._step_op(*(tf.zeros((2, *each.shape[1:]), each.dtype) for each in self.signature))
         self.weights = Weights({"": self.model})
 
     def __call__(
@@ -153,14 +154,21 @@ class Painter:
         )
         return actions.astype(np.int32), logs, values[:, 0], state
 
-    def _step_op(self, *inputs: tf.Tensor) -> tf.Tensor:
-        *seen, state, dice = inputs
+    def draw_noise(self, count: int, random: np.random.Generator) -> np.ndarray:
+        return random.uniform(-0.5, 0.5, (count, self._z_dim)).astype(np.float32)
 
+    def decide_op(
+        self, seen: Seen, state: tf.Tensor, dice: tf.Tensor
+    ) -> tuple[Decisions, tf.Tensor]:
         def choose(k: int, logs: tf.Tensor) -> tf.Tensor:
             passed = tf.cumsum(tf.exp(logs), axis=1)[:, :-1] <= dice[:, k, None]
             drawn = tf.reduce_sum(tf.cast(passed, tf.int32), axis=1)
             return tf.where(dice[:, k] < 0, tf.argmax(logs, axis=1, output_type=tf.int32), drawn)
 
-        made, state = self.model.run(Seen(*seen), state, 1, choose)
+        return self.model.run(seen, state, 1, choose)
+
+    def _step_op(self, *inputs: tf.Tensor) -> tf.Tensor:
+        *seen, state, dice = inputs
+        made, state = self.decide_op(Seen(*seen), state, dice)
         parts = [tf.cast(made.actions, tf.float32), made.log_probabilities, made.values[:, None]]
         return tf.concat([*parts, state], axis=1)

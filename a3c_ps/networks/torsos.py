@@ -10,6 +10,7 @@ from keras.layers import Layer
 
 from a3c_ps.config.architectures import Pool
 from a3c_ps.config.games import NetworkSettings
+from a3c_ps.networks.custom import CustomTorso
 
 HIDDEN_GAIN = math.sqrt(2)
 
@@ -21,10 +22,12 @@ class Initializers:
         self._kind = kind
         self._random = random
 
+    def seed(self) -> int | None:
+        return None if self._random is None else int(self._random.integers(2**31 - 1))
+
     def __call__(self, gain: float) -> Any:
-        if self._random is None:
+        if (seed := self.seed()) is None:
             return "zeros"
-        seed = int(self._random.integers(2**31 - 1))
         if self._kind == "glorot":
             return keras.initializers.GlorotUniform(seed)
         if self._kind == "fan_in":  # Uniform within 1 / sqrt(fan in).
@@ -68,6 +71,8 @@ def torso_layers(settings: NetworkSettings, initial: Initializers, prefix: str =
     Activations are layers of their own, since a lateral connection enters just before them.
     """
     architecture, layers = settings.architecture(), []
+    if settings.has_custom_torso:
+        layers.append(CustomTorso(settings.network, initial.seed(), f"{prefix}torso"))
     for i, layer in enumerate(architecture.layers):
         if isinstance(layer, Pool):
             layers.append(keras.layers.MaxPool2D(layer.size))

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from a3c_ps.compiled import Compiled
+from a3c_ps.networks.custom import CustomTorso
 
 
 class Weights:
@@ -14,11 +15,18 @@ class Weights:
         """`models` are keyed by the prefix of their weights' names."""
         weights = [(prefix, w) for prefix, model in models.items() for w in model.weights]
         # A path's start depends on how the layer was first called; "layer/weight" does not.
-        self._by_name = {prefix + "/".join(w.path.split("/")[-2:]): w for prefix, w in weights}
+        names = {id(w): "/".join(w.path.split("/")[-2:]) for _, w in weights}
+        for layer in (layer for model in models.values() for layer in model.layers):
+            names |= layer.weight_names() if isinstance(layer, CustomTorso) else {}
+        self._by_name = {prefix + names[id(w)]: w for prefix, w in weights}
         assert len(self._by_name) == len(weights), "layer names must be unique"
         self.trainable = [w.value for w in self._by_name.values() if w.trainable]
         self.sizes = [w.shape.num_elements() for w in self.trainable]
         self._load = Compiled(self._assign, tf.TensorSpec([sum(self.sizes)]))
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [weight.value for weight in self._by_name.values()]
 
     def shapes(self, trainable: bool) -> dict[str, tuple[int, ...]]:
         return {n: tuple(w.shape) for n, w in self._by_name.items() if w.trainable == trainable}

@@ -45,7 +45,7 @@ def load_dataset(settings: CanvasSettings) -> Dataset:
             images, inverted = _read_folder(path, settings), bool(settings.invert)
         else:
             images = _read_arrays(path, settings)
-            dark = bool(edge_colour(images[:100]).mean() < 128)
+            dark = bool(len(images) and edge_colour(images[:100]).mean() < 128)
             inverted = dark if settings.invert is None else settings.invert
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = getattr(error, "strerror", None) or describe(error).removeprefix("ValueError: ")

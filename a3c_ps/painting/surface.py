@@ -53,7 +53,8 @@ class PlainSurface(Surface):
         else:
             pieces = [(points[i : i + 2], pressures[i + 1]) for i in range(self.segments)]
         for piece, pressure in pieces:
-            width = max(1, round(stroke.width(pressure) * self._scale))
+            # OpenCV's lines come out one pixel wider than it is asked for.
+            width = max(1, round(stroke.width(pressure) * self._scale) - 1)
             cv2.polylines(self._image, [piece], False, ink, width, cv2.LINE_8, _SHIFT)
 
     def stamp(self, stamp: Stamp) -> None:

@@ -7,12 +7,16 @@ import numpy as np
 from a3c_ps.rl.replay import Hops
 
 
+def percentile_rank(count: int, percentile: float) -> int:
+    """How many of `count` values lie above the one that counts."""
+    return round((count - 1) * (1 - percentile / 100))
+
+
 def percentile_values(values: Sequence[np.ndarray], percentile: float) -> np.ndarray:
     """Per element, one of the networks' own values: never a blend of two."""
     if len(values) == 1:
         return values[0]
-    from_the_top = round((len(values) - 1) * (1 - percentile / 100))
-    return np.sort(values, axis=0)[-1 - from_the_top]
+    return np.sort(values, axis=0)[-1 - percentile_rank(len(values), percentile)]
 
 
 def bootstrapped(hops: Hops, values: np.ndarray) -> np.ndarray:

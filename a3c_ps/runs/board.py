@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from a3c_ps.runs import files
@@ -36,6 +37,11 @@ class Board:
         width, height = struct.unpack_from(">II", png, 16)
         image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
         self._write(step=steps, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def settings(self, flags: Mapping[str, Any], name: str) -> None:
+        """For the HParams tab."""
+        known = {flag: value for flag, value in flags.items() if value not in (None, "")}
+        self._write(summary=Summary.FromString(hparams_pb(known, name).SerializeToString()))
 
     def graph(self, graph_def: bytes) -> None:
         self._write(graph_def=graph_def)

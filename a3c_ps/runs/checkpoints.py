@@ -14,6 +14,7 @@ import numpy as np
 
 from a3c_ps.config.schedules import Timeline
 from a3c_ps.config.settings import SCORE_WINDOW, ChiefSettings
+from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import RunError, UsageError
 from a3c_ps.runs import files
 
@@ -106,6 +107,25 @@ class Checkpoints:
                 "Put back a copy, or start over with --reset."
             )
         return None
+
+    def pick(self, name: str) -> Checkpoint:
+        """The newest, the best, that of a step count, or the one at a path."""
+        known = {str(int(path.stem.removeprefix("step-"))): path for path in self.paths()}
+        known |= {"best": self.best} if self.best.exists() else {}
+        word = re.sub("[,_]", "", name.strip().lower())
+        if word in ("newest", "latest"):
+            if checkpoint := self.newest():
+                return checkpoint
+            raise UsageError(f"{self._directory.parent} has no checkpoint yet. Train first.")
+        places = [known.get(word), expand_path(name), self._directory / name]
+        path = next((place for place in places if place and place.is_file()), None)
+        if path is None:
+            raise UsageError(
+                f"--checkpoint={name} must be a file, or one of newest, {', '.join(known)}."
+            )
+        if checkpoint := read_checkpoint(path):
+            return checkpoint
+        raise UsageError(f"--checkpoint: {path} is damaged, or is no checkpoint.")
 
     def save(self, checkpoint: Checkpoint, settings: ChiefSettings) -> Path:
         """Raises OSError on a full disk, with every earlier checkpoint intact."""

@@ -27,6 +27,8 @@ class Video:
         return self._room <= 0
 
     def add(self, rgb: np.ndarray) -> None:
+        if self.is_full:
+            return
         zoom = max(1, -(-_LEAST_HEIGHT // rgb.shape[0]))
         size = (rgb.shape[1] * zoom // 2 * 2, rgb.shape[0] * zoom // 2 * 2)
         if self._writer is None:

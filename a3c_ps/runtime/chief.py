@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from a3c_ps.cluster.control import Control, Reply
 from a3c_ps.cluster.layout import under
 from a3c_ps.cluster.states import Phase, one_generation
+from a3c_ps.config.fields import values_of
 from a3c_ps.errors import Exit, RunError
 from a3c_ps.rl.scores import headline
 from a3c_ps.runs import files, status
@@ -50,6 +51,8 @@ class Chief:
         self._saved_at = self._renewable_at = time.monotonic()
         with files.tolerating(folder.model.name):
             folder.model.write_text(agent.summary())
+        flags = values_of(self._settings, type(self._settings))
+        self._ledger.board.settings(flags, f"{folder.path.absolute().name}-{config.run_id[:6]}")
         if graph := agent.graph():
             self._ledger.board.graph(graph)
 
@@ -63,7 +66,7 @@ class Chief:
         except RunError as error:
             self._fail(str(error))
         finally:
-            self._evaluator.cancel()
+            self._evaluator.close()
 
     def _supervise(self) -> None:
         settings, progress, halt = self._settings, self._progress, self._context.halt

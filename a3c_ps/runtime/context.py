@@ -5,11 +5,15 @@ import enum
 import logging
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from a3c_ps.config.options import HostOptions
 from a3c_ps.errors import Exit
 from a3c_ps.runtime.pulse import Pulse
 from a3c_ps.runtime.signals import Halt
+
+if TYPE_CHECKING:
+    import numpy as np
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,12 @@ class Stream(enum.IntEnum):
     FIRST_WEIGHTS = 0
     WORKER = 1
     EVALUATION = 2
+
+
+def evaluation_random(seed: int, steps: int) -> "np.random.Generator":
+    import numpy as np  # Not above: keepers import this module, and stay light.
+
+    return np.random.default_rng([seed, Stream.EVALUATION, steps])
 
 
 class LeaveError(Exception):

@@ -1,5 +1,6 @@
 """Gives a process its threads and GPUs. Call before TensorFlow runs any operation."""
 
+import contextlib
 import subprocess
 from collections.abc import Collection
 
@@ -9,8 +10,9 @@ from a3c_ps.errors import UsageError
 
 
 def use_threads(per_worker: int, workers: int = 1) -> None:
-    tf.config.threading.set_intra_op_parallelism_threads(per_worker)
-    tf.config.threading.set_inter_op_parallelism_threads(workers)
+    with contextlib.suppress(RuntimeError):  # It has run already, in a program that calls us.
+        tf.config.threading.set_intra_op_parallelism_threads(per_worker)
+        tf.config.threading.set_inter_op_parallelism_threads(workers)
 
 
 def use_gpus(wanted: Collection[int | None], memory_fraction: float = 0) -> dict[int | None, str]:
@@ -23,7 +25,10 @@ def use_gpus(wanted: Collection[int | None], memory_fraction: float = 0) -> dict
             "Install the gpu extra and check the driver, or leave --gpus out."
         )
     chosen = [present[number] for number in numbers]
-    tf.config.set_visible_devices(chosen, "GPU")
+    try:
+        tf.config.set_visible_devices(chosen, "GPU")
+    except RuntimeError:  # As above: the GPUs stay as that program has them.
+        return {None: "/device:CPU:0"} | {n: f"/device:GPU:{n}" for n in numbers}
     for gpu in chosen:
         if memory_fraction:
             limit = tf.config.LogicalDeviceConfiguration(memory_fraction * _gpu_megabytes())

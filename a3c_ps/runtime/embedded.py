@@ -13,7 +13,7 @@ import tensorflow as tf
 from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.home import LocalHome
 from a3c_ps.config.options import HostOptions
-from a3c_ps.errors import Exit, describe_crash
+from a3c_ps.errors import Exit, UsageError, describe_crash
 from a3c_ps.runs import status
 from a3c_ps.runs.folder import Run
 from a3c_ps.runs.logs import TaskLog
@@ -28,16 +28,23 @@ log = logging.getLogger(__name__)
 
 
 def train_embedded(
-    run: Run, options: HostOptions, halt: Halt, each_poll: Callable[[], None]
+    run: Run, options: HostOptions, halt: Halt, each_poll: Callable[[], None], tidy: bool = False
 ) -> int:
-    """Returns the run's exit code. A worker's error ends the run, after a save."""
+    """Returns the run's exit code. A worker's error ends the run, after a save.
+
+    With `tidy`, for a process that lives on, it waits until the workers' threads have ended.
+    """
     count = run.config.settings.workers or 1
-    options = dataclasses.replace(options, threads=options.threads or machine.share_of_cores(count))
+    options = dataclasses.replace(
+        options, worker_threads=options.worker_threads or machine.share_of_cores(count)
+    )
     gpus = [options.gpu_of(index) for index in range(count)]
     device_of = devices.use_gpus(gpus, options.gpu_memory_fraction)
-    devices.use_threads(options.threads, count + 1)
+    devices.use_threads(options.worker_threads, count + 1)
     home, context = LocalHome(), Context(options, Pulse(), halt)
     code: int = Exit.FAILED
+    threads: list[threading.Thread] = []
+    refusals: list[UsageError] = []
 
     def spawn(name: str, life: Callable[[Control], None]) -> threading.Thread:
         def guarded() -> None:
@@ -48,11 +55,15 @@ def train_embedded(
             except (Exception, SystemExit) as error:
                 TaskLog(run.folder.logs, name).write(traceback.format_exc())
                 cause = describe_crash(error)
-                log.error("%s: %s", name, cause)
+                if isinstance(error, UsageError) and name == "chief-0":
+                    refusals.append(error)
+                else:
+                    log.error("%s: %s", name, cause)
                 halt.request(Exit.FAILED, f"{name}: {cause}")
 
         thread = threading.Thread(target=guarded, name=name, daemon=True)
         thread.start()
+        threads.append(thread)
         return thread
 
     def supervise(control: Control) -> None:
@@ -73,8 +84,20 @@ def train_embedded(
 
     chief = spawn("chief-0", supervise)
     while chief.is_alive() and not halt.insistent:
-        each_poll()
-        time.sleep(POLL_SECONDS)
+        try:
+            each_poll()
+            time.sleep(POLL_SECONDS)
+        except KeyboardInterrupt:  # Where no handler has taken the signal.
+            halt.interrupt()
     if code == Exit.FAILED and halt.code is Exit.FAILED:
         status.write_status(run.folder, status.FAILED, reason=halt.reason)
-    return Exit.INTERRUPTED if chief.is_alive() else code
+    if refusals:
+        raise refusals[0]
+    if chief.is_alive() and not tidy:
+        return Exit.INTERRUPTED
+    halt.request(Exit.FINISHED, "")
+    for thread in threads if tidy else ():
+        thread.join(options.stall_timeout)
+    if not any(thread.is_alive() for thread in threads):
+        context.pulse.close()
+    return code

@@ -5,21 +5,15 @@ import logging
 import threading
 from pathlib import Path
 
-import numpy as np
-
 from a3c_ps.agents.base import Agent, Row, Trial
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import describe
 from a3c_ps.runs import files
 from a3c_ps.runs.checkpoints import Checkpoint
 from a3c_ps.runs.video import recording_stem, recordings_in
-from a3c_ps.runtime.context import Stream
+from a3c_ps.runtime.context import evaluation_random
 
 log = logging.getLogger(__name__)
-
-
-def evaluation_random(seed: int, checkpoint: Checkpoint) -> np.random.Generator:
-    return np.random.default_rng([seed, Stream.EVALUATION, checkpoint.progress.steps])
 
 
 class BackgroundEvaluator:
@@ -44,6 +38,10 @@ class BackgroundEvaluator:
         self._cancelled.set()
         self._running = None
 
+    def close(self) -> None:
+        self.cancel()
+        self._executor.shutdown(wait=False)
+
     def result(self) -> list[Row]:
         """The rows of an evaluation that has just ended: one for each game."""
         if not (self._running and self._running.done()):
@@ -64,7 +62,7 @@ class BackgroundEvaluator:
         for game, own in settings.games().items():
             trial = Trial(
                 tensors=checkpoint.tensors,
-                random=evaluation_random(own.seed, checkpoint),
+                random=evaluation_random(own.seed, progress.steps),
                 episodes=settings.eval_episodes,
                 is_routine=True,
                 game=game,

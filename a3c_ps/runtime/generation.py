@@ -109,6 +109,7 @@ def _load(
         except OSError as error:
             raise RunError(f"Cannot write to {folder.checkpoints}: {error.strerror}") from None
     elif checkpoint.path:
+        agent.layout().check(checkpoint.tensors)
         log.info("Restoring step %s from %s.", f"{checkpoint.progress.steps:,}", checkpoint.path)
     progress = checkpoint.progress
     progress.timeline = progress.timeline.with_limit(settings.schedule_steps(), progress.steps)

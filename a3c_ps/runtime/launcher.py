@@ -32,7 +32,7 @@ def launch(run: Run, options: HostOptions, halt: Halt, each_poll: Callable[[], N
     settings, folder = run.config.settings, run.folder
     workers = settings.workers or 1
     options = dataclasses.replace(
-        options, threads=options.threads or machine.share_of_cores(workers)
+        options, worker_threads=options.worker_threads or machine.share_of_cores(workers)
     )
     hosts = tuple(f"127.0.0.1:{port}" for port in free_ports(settings.ps))
     nursery = Nursery(ROLES)

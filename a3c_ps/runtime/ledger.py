@@ -56,6 +56,9 @@ class Ledger:
         progress.steps, progress.updates = reply.steps, reply.updates
         episodes = []
         for report in reports:
+            known = self._roster.members.get(report["worker"])
+            if known and (known.host, known.pid) != (report["host"], report["pid"]):
+                self._folder.record("rejoin", worker=report["worker"], steps=progress.steps)
             self._roster.hear(report)
             if "error" in report:
                 self._add_error(report)

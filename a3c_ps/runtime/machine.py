@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import socket
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,12 @@ def share_of_cores(workers: int) -> int:
 
 def identity() -> dict[str, Any]:
     return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def find_own_modules() -> None:
+    """Lets --env and --network name a module in the working directory. It shadows no library."""
+    with contextlib.suppress(FileNotFoundError):
+        sys.path.append(os.getcwd())
 
 
 def prepare_environment() -> None:

@@ -57,8 +57,10 @@ def _class_and_preset(given: Mapping[str, Any]) -> tuple[type[Settings], str]:
 def _begin(given: dict[str, Any]) -> Settings:
     cls, preset = _class_and_preset(given)
     env = given.get("env", cls.preset_env(preset))
+    for name, value in given.items():  # Before the environment is made from any of them.
+        fields_of(cls)[name].check(value)
     setup = setup_of(cls)
-    kind = setup.kind_of(env)
+    kind = setup.kind_of(env, given)
     settings = cls(**cls.preset_values(preset, kind) | given | {"env": env})
     return setup.fill_in(settings, kind)
 

@@ -10,6 +10,7 @@ from a3c_ps.config.settings import Settings
 log = logging.getLogger(__name__)
 
 _SILENCE = 5.0  # Seconds until a worker counts as down, unless its reports are slower than that.
+_PATIENCE_KEPT = 0.995  # From one report to the next.
 _REMARK_EVERY = 30.0
 
 
@@ -53,6 +54,10 @@ class Roster:
         elif known and not known.alive:
             log.info("Worker %d is back.", index)
         patience = max(_SILENCE, 3 * report.get("seconds", 0))
+        if (
+            known and known.pid == report["pid"]
+        ):  # A learner's slow updates come between idle spells.
+            patience = max(patience, _PATIENCE_KEPT * known.patience)
         now = time.monotonic()
         self.members[index] = Member(report["host"], report["pid"], now, patience, not error)
 

@@ -17,6 +17,9 @@ class Halt:
             self.reason = reason
             self.code = code
 
+    def interrupt(self) -> None:
+        self._on_signal(signal.SIGINT, None)
+
     def catch_signals(self) -> "Halt":
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)

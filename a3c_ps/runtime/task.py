@@ -22,6 +22,7 @@ from a3c_ps.cluster.topology import Task, why_unreachable
 from a3c_ps.errors import Exit, UsageError, describe_crash
 from a3c_ps.runs import status
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runtime import machine
 from a3c_ps.runtime.context import GIVE_UP, Context, LeaveError
 from a3c_ps.runtime.nursery import die_with_parent
 from a3c_ps.runtime.orders import Orders
@@ -43,6 +44,7 @@ def main(encoded_orders: str, descriptors: Sequence[int]) -> NoReturn:
         orders = Orders.decode(encoded_orders)
         _die_with(orders.keeper_pid, orders.task.name)
         faulthandler.enable()
+        machine.find_own_modules()
         log.addHandler(_ToKeeper(descriptors[1]))
         log.setLevel(logging.INFO)
         log.propagate = False
@@ -88,7 +90,7 @@ def _live(orders: Orders, context: Context) -> None:
 
         gpu = options.gpu_of(task.index)
         device = devices.use_gpus([gpu], options.gpu_memory_fraction)[gpu]
-        devices.use_threads(options.threads)
+        devices.use_threads(options.worker_threads)
         run_worker(_connect(task, context), context, task.index, device, orders.last_chance)
     elif task.role == "chief":
         from a3c_ps.runtime.chief import Chief

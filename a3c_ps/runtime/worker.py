@@ -85,7 +85,7 @@ class WorkerJob:
 
     def __init__(self, store: Store, context: Context, plan: Plan, index: int, claims: int) -> None:
         self.index = index
-        self.threads = context.options.threads
+        self.threads = context.options.worker_threads
         self._settings = plan.settings.for_worker(index)
         self.random = np.random.default_rng(
             [self._settings.seed, Stream.WORKER, index, plan.loads, claims]

@@ -3,10 +3,11 @@
 import functools
 
 import numpy as np
+import tensorflow as tf
 
 from a3c_ps.agents.dqn.actor import epsilon_greedy
 from a3c_ps.agents.dqn.frozen import FrozenNetworks, current_members
-from a3c_ps.agents.game_agent import Player
+from a3c_ps.agents.player import Graph, Player
 from a3c_ps.agents.random_play import random_observations
 from a3c_ps.cluster.layout import (
     CONSTANTS,
@@ -19,6 +20,7 @@ from a3c_ps.cluster.layout import (
 )
 from a3c_ps.config.dqn import DQNSettings
 from a3c_ps.envs.base import EnvSpec
+from a3c_ps.rl.q_targets import percentile_rank
 
 _HELD_BATCH = 256
 
@@ -41,6 +43,18 @@ class QPlayer(Player):
         at_random, self._is_first = self._is_first and self._settings.random_first_action, False
         epsilon = 1 if at_random else self._settings.eval_epsilon
         return epsilon_greedy(self.values, self._spec, observations, epsilon, random)
+
+    def graph(self) -> Graph:
+        networks = self.values.networks[: self.values.count]
+        rank = percentile_rank(len(networks), self._settings.percentile)
+
+        def step(
+            observations: tf.Tensor, state: tf.Tensor
+        ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            values = tf.stack([network.model.call(observations) for network in networks], axis=2)
+            return {"q_values": tf.math.top_k(values, rank + 1).values[..., rank]}, state
+
+        return Graph(step, [each for network in networks for each in network.weights.variables])
 
     def measures(self) -> dict[str, float]:
         if not self._settings.held_states:

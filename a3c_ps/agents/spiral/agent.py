@@ -4,9 +4,10 @@ import functools
 
 import numpy as np
 
-from a3c_ps.agents.base import Agent, Job, Row, Trial
+from a3c_ps.agents.base import Agent, Export, Job, Pilot, Row, Trial
 from a3c_ps.agents.spiral.critic_learner import CriticLearner
 from a3c_ps.agents.spiral.evaluation import HELD_OUT, TRAINING, evaluate
+from a3c_ps.agents.spiral.pilot import CanvasPilot, export
 from a3c_ps.agents.spiral.policy_learner import Judge, PolicyLearner
 from a3c_ps.agents.spiral.studio import Paintings, Studio
 from a3c_ps.cluster.layout import CONSTANTS, POLICY, Group, Layout, Tensors, prefixed, weights_of
@@ -68,6 +69,12 @@ class Spiral(Agent[SpiralSettings]):
 
     def evaluate(self, trial: Trial) -> Row:
         return evaluate(self.settings, self.painter, trial)
+
+    def pilot(self, tensors: Tensors, game: str = "") -> Pilot:
+        return CanvasPilot(self.settings, self.painter, tensors)
+
+    def export(self, tensors: Tensors, game: str = "") -> Export:
+        return export(self.settings, self.painter, tensors)
 
     def summary(self) -> str:
         parts = ", ".join(f"{each.name} ({each.size})" for each in self.settings.components())

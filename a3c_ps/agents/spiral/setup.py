@@ -1,7 +1,9 @@
 """Fits SPIRAL's settings to its canvas, dataset and brush."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from a3c_ps.agents.setup import Setup
 from a3c_ps.config.canvas import CANVASES
@@ -19,7 +21,7 @@ class CanvasSetup(Setup[SpiralSettings]):
             raise UsageError(f"--env={env} must be one of {known}.{suggest(env, CANVASES)}")
         return name
 
-    def kind_of(self, env: str) -> EnvKind:
+    def kind_of(self, env: str, given: Mapping[str, Any]) -> EnvKind:
         return EnvKind.IMAGE
 
     def fill_in(self, settings: SpiralSettings, kind: EnvKind) -> SpiralSettings:

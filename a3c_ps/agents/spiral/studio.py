@@ -46,7 +46,7 @@ class Studio:
             canvas.reset(options={"target": target})
         shown = np.stack([canvas.target for canvas in canvases])
         pictures = [np.stack([canvas.canvas for canvas in canvases])]
-        noise = random.uniform(-0.5, 0.5, (count, settings.z_dim)).astype(np.float32)
+        noise = painter.draw_noise(count, random)
         actions = np.full((count, painter.width), NO_ACTION, np.int32)
         state, rows = np.zeros((count, painter.state_size), np.float32), []
         for _ in range(settings.episode_length):

@@ -1,0 +1,157 @@
+"""The Python interface: train, load a policy, act, evaluate. `a3c_ps` exports these names."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from a3c_ps.config.fields import parse_values
+from a3c_ps.config.options import FolderOptions, HostOptions
+from a3c_ps.config.reading import PolicyOptions, ProtocolOptions
+from a3c_ps.config.registry import settings_class
+from a3c_ps.errors import Exit, RunError, UsageError
+from a3c_ps.runs import status
+from a3c_ps.runtime import machine
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from a3c_ps.runtime.saved import SavedRun
+
+Value = bool | int | float | str | os.PathLike[str] | Sequence[Any] | Mapping[Any, Any] | None
+
+
+class Settings:
+    """A run's flags, by their names on the command line. They are checked at once.
+
+    What is left out, or None, comes from the stored run if there is one, and else from the preset.
+    """
+
+    def __init__(self, agent: str = "a3c", env: str | None = None, **flags: Value) -> None:
+        cls = settings_class(agent.lower() if ":" not in agent else agent)
+        self._flags = parse_values({"agent": agent, "env": env, **flags}, cls, HostOptions)
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        return dict(self._flags)
+
+    def replace(self, **flags: Value) -> "Settings":
+        merged: dict[str, Any] = self._flags | flags
+        return Settings(**merged)
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{k}={v!r}' for k, v in self._flags.items())})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """How a run ended."""
+
+    logdir: Path
+    reason: str  # "max_steps", "max_seconds", "target_score" or "stop".
+    steps: int
+    seconds: float
+    score: float | None  # The mean of the last 20 training games.
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    scores: list[float]
+    mean: float
+    ci95: tuple[float, float] | None  # Of the mean.
+    capped: int  # The games that a limit on their steps cut short.
+    details: Mapping[str, Any] = dataclasses.field(repr=False)  # All that `eval --json` prints.
+
+
+class Policy:
+    """Plays one game at a time. `load_policy` makes one."""
+
+    def __init__(self, saved: "SavedRun") -> None:
+        self.steps: int = saved.checkpoint.progress.steps
+        self._pilot = saved.agent().pilot(saved.checkpoint.tensors, saved.game)
+        self._random = saved.random(saved.game)
+
+    def make_env(self, render: bool = False) -> "gymnasium.Env[Any, Any]":
+        """The environment as the run played it, with its frame skip and limits."""
+        return self._pilot.make_env(render)
+
+    def reset(self) -> None:
+        """Forgets earlier frames and the recurrent state. Call it before each game."""
+        self._pilot.reset()
+
+    def act(self, observation: Any) -> Any:
+        """Takes the environment's own observation, and returns an action for its `step`."""
+        return self._pilot.act(observation, self._random)
+
+
+def train(
+    settings: Settings, logdir: str | os.PathLike[str] | None = None, *, reset: bool = False
+) -> Result:
+    """Trains in this process until the run ends, or resumes the run in `logdir`.
+
+    Raises:
+        UsageError: for wrong settings or input.
+        RunError: if the run fails.
+        KeyboardInterrupt: once the run is saved.
+    """
+    machine.prepare_environment()
+    from a3c_ps.runtime.in_caller import train_in_caller
+
+    flags = settings.flags
+    host = {f.name: flags.pop(f.name) for f in dataclasses.fields(HostOptions) if f.name in flags}
+    where = FolderOptions(logdir=None if logdir is None else os.fspath(logdir), reset=reset)
+    folder, code = train_in_caller(flags, where, HostOptions(**host))
+    final = status.read_status(folder)
+    if code == Exit.INTERRUPTED:
+        raise KeyboardInterrupt
+    if code != Exit.FINISHED:
+        raise RunError(f"The run failed: {final.get('reason')}. See {folder.logs}.")
+    row = final["metrics"]
+    return Result(folder.path, final["reason"], row["steps"], row["seconds"], row["score"])
+
+
+def load_policy(
+    logdir: str | os.PathLike[str],
+    *,
+    checkpoint: str | int | os.PathLike[str] = "newest",
+    greedy: bool | None = None,
+    seed: int | None = None,
+    **flags: Value,
+) -> Policy:
+    """The arguments are the flags of `a3c-ps play`, and so are `flags`, such as `column`."""
+    return Policy(_open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags))
+
+
+def evaluate(
+    logdir: str | os.PathLike[str],
+    episodes: int | None = None,
+    *,
+    checkpoint: str | int | os.PathLike[str] = "newest",
+    greedy: bool | None = None,
+    seed: int | None = None,
+    **flags: Value,
+) -> Evaluation:
+    """What `a3c-ps eval` does, with its flags, such as `sticky_actions`."""
+    if episodes is not None and episodes < 1:
+        raise UsageError(f"episodes={episodes} must be at least 1.")
+    saved = _open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags)
+    from a3c_ps.agents.base import Trial
+
+    tensors, game = saved.checkpoint.tensors, saved.game
+    trial = Trial(tensors=tensors, random=saved.random(game), episodes=episodes, game=game)
+    row = saved.agent().evaluate(trial)
+    row["steps"] = saved.checkpoint.progress.steps
+    interval = (row["ci95"][0], row["ci95"][1]) if row["ci95"] else None
+    return Evaluation(row["scores"], row["mean"], interval, row["capped"], row)
+
+
+def _open(logdir: str | os.PathLike[str], **flags: Value) -> "SavedRun":
+    machine.prepare_environment()
+    from a3c_ps.runtime.saved import open_saved
+
+    values = parse_values({"logdir": logdir, **flags}, PolicyOptions, ProtocolOptions)
+    own = {
+        f.name: values.pop(f.name) for f in dataclasses.fields(PolicyOptions) if f.name in values
+    }
+    return open_saved(PolicyOptions(**own), values)
