@@ -10,6 +10,7 @@ from a3c_ps.config.fields import parse_values
 from a3c_ps.config.options import FolderOptions, HostOptions
 from a3c_ps.config.reading import PolicyOptions, ProtocolOptions
 from a3c_ps.config.registry import settings_class
+from a3c_ps.config.settings import RunSettings
 from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.runs import status
 from a3c_ps.runtime import machine
@@ -26,10 +27,11 @@ class Settings:
     """A run's flags, by their names on the command line. They are checked at once.
 
     What is left out, or None, comes from the stored run if there is one, and else from the preset.
+    To give flags that A3C lacks, name the agent.
     """
 
-    def __init__(self, agent: str = "a3c", env: str | None = None, **flags: Value) -> None:
-        cls = settings_class(agent.lower() if ":" not in agent else agent)
+    def __init__(self, agent: str | None = None, env: str | None = None, **flags: Value) -> None:
+        cls = settings_class(parse_values({"agent": agent}, RunSettings).get("agent", "a3c"))
         self._flags = parse_values({"agent": agent, "env": env, **flags}, cls, HostOptions)
 
     @property
@@ -132,7 +134,7 @@ def evaluate(
     seed: int | None = None,
     **flags: Value,
 ) -> Evaluation:
-    """What `a3c-ps eval` does, with its flags, such as `sticky_actions`."""
+    """What `a3c-ps eval` does. `flags` are as for `load_policy`, such as `sticky_actions`."""
     if episodes is not None and episodes < 1:
         raise UsageError(f"episodes={episodes} must be at least 1.")
     saved = _open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags)
@@ -154,4 +156,4 @@ def _open(logdir: str | os.PathLike[str], **flags: Value) -> "SavedRun":
     own = {
         f.name: values.pop(f.name) for f in dataclasses.fields(PolicyOptions) if f.name in values
     }
-    return open_saved(PolicyOptions(**own), values)
+    return open_saved(PolicyOptions(**own), values).of_one_game()

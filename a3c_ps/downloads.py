@@ -22,12 +22,29 @@ _KNOWN_DIGESTS = {
 _PATIENCE = 15.0  # Seconds of silence.
 
 
+_failures: dict[str, UsageError] = {}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "a3c_ps"
+
+
+def prefetch_mnist(url: str) -> None:
+    """For a process that is about to lose the network. A failure counts only if MNIST is needed."""
+    try:
+        fetch_mnist(url)
+    except UsageError as error:
+        _failures[url] = error
+
+
 def fetch_mnist(url: str) -> Path:
     """Each address has a file of its own, which appears only when it is whole."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "a3c_ps"
+    cache = cache_folder()
     path = cache / f"mnist-{hashlib.sha256(url.encode()).hexdigest()[:8]}.npz"
     if path.exists():
         return path
+    if url in _failures:
+        raise _failures[url]
     log.info("Fetching %s into %s.", url, cache)
     try:
         cache.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Compares settings over seeds at equal steps. Prints a table, and draws the curves.
 
     python benchmarks/compare.py --out=runs/bonus --arm plain= --arm bonus=--pseudo_counts \\
-        --agent=ppo --env=tasks:Rooms-v0 --max_steps=200000
+        --agent=ppo --env=tasks:Rooms-v0 --max_steps=150000
 
 Other flags go to every run. `{seed}` in a flag stands for the seed. Runs are embedded, with two
 workers; finished ones are read, and others resumed. The area is that between a curve and the worst
@@ -70,7 +70,8 @@ def main() -> None:
     for name, seeds in scores.items():
         last = "; ".join(f"{score:.3g}" for score in seeds[:, -1])
         areas = (seeds - worst).mean(axis=1) / unit
-        print(f"| {name} | {last} | {'; '.join(f'{a:.0%}' for a in areas)} | {areas.mean():.0%} |")
+        each, mean = "; ".join(f"{area:.0%}" for area in areas), f"{areas.mean():.0%}"
+        print(f"| {name} | {last} | {each} | {mean} |".replace("nan%", "-"))
     draw(steps, scores, options.title, options.out / "curves.png")
 
 

@@ -12,6 +12,7 @@ from a3c_ps.cluster.layout import member_stamps, under
 from a3c_ps.config.kubernetes import memory_bytes
 from a3c_ps.errors import UsageError
 from a3c_ps.runtime.memory import host_memory
+from a3c_ps.runtime.resolve import resolve
 
 MATCH = "toys:Match-v0"
 QUICK = {
@@ -89,16 +90,17 @@ def test_schedules_follow_the_runs_length():
     assert settings_for(MATCH, agent="dqn", max_steps=0).schedule_steps() > 0
 
 
-def test_a_newcomer_starts_from_the_peer_that_published_last():
+@pytest.mark.parametrize("index", [0, 7])
+def test_a_newcomer_starts_from_the_peer_that_published_last(index):
     job = Solo(MATCH, 64, **QUICK | {"mode": "ensemble", "workers": 2})
     ensemble = job.ensemble("q")
     assert (ensemble.weights(0) != ensemble.weights(1)).any()
     ensemble.publish(1, 10, ensemble.state(1)._replace(updates=5))
-    job.index = 7
+    job.index = index
     job.train()
-    assert (ensemble.weights(7) == ensemble.weights(1)).all()
-    assert ensemble.state(7).updates == 0
-    assert job.terms[-1]["frozen_networks"] == 3
+    assert (ensemble.weights(index) == ensemble.weights(1)).all()
+    assert ensemble.state(index).updates == 0
+    assert job.terms[-1]["frozen_networks"] == 2  # No untrained member counts.
 
 
 def test_a_long_silent_member_is_left_out():
@@ -132,6 +134,21 @@ def test_workers_with_other_games_get_what_those_imply(text):
     assert settings.for_worker(4) == second
 
 
+def test_a_changed_flag_reaches_the_workers_that_do_not_name_it():
+    text = "{1: {'env': 'pong', 'batch_size': 5}}"
+    stored = settings_for(MATCH, agent="dqn", workers=2, worker_settings=text)
+    resumed, _ = resolve({"replay_size": 20_000, "batch_size": 9, "workers": 1}, stored)
+    assert (resumed.for_worker(1).replay_size, resumed.for_worker(1).batch_size) == (20_000, 5)
+    assert resumed.warnings(0) == ["--workers=1 leaves pong with none."]
+    assert "ends before it learns" in stored.warnings(stored.max_steps - 10)[0]
+
+
+def test_tightening_waits_until_enough_episodes_have_ended():
+    given = {"tightening": True, "envs_per_worker": 8, "t_max": 1, "warm_up": 90}
+    assert trained(MATCH, 152, **given).updates == 0  # 80 steps are in ended games.
+    assert trained(MATCH, 160, **given).updates == 1
+
+
 def test_another_network_is_another_game():
     text = "{1: {'dense_sizes': 8}}"
     settings = settings_for(MATCH, agent="dqn", workers=2, worker_settings=text)
@@ -151,6 +168,8 @@ def test_another_network_is_another_game():
         ({"worker_settings": "{1: {'max_steps': 1}}"}, "the same for all workers"),
         ({"worker_settings": "{1: {'env': 'pnog'}}"}, "worker 1: --env=pnog"),
         ({"worker_settings": "{1: {'env': 'toys:Aim-v0'}}"}, "needs Discrete actions"),
+        ({"worker_settings": "{1: {'replay_size': 9, 'warm_up': 0}}"}, "must be at least 96"),
+        ({"worker_settings": "{1: {'discount': 0.5}}"}, "discount must be the same"),
         ({"replay_size": 10, "warm_up": 10}, "must be at least 96"),
         ({"replay_size": 100}, "must be at most --replay_size"),
     ],

@@ -131,10 +131,7 @@ def test_settings_are_checked_as_they_are_made():
         a3c_ps.Settings("ppo", learning_rat=1)
     with pytest.raises(a3c_ps.UsageError, match="at least 1"):
         a3c_ps.Settings("ppo", passes=0)
-    assert a3c_ps.Settings(dense_sizes=[8, 8], seed=None).flags == {
-        "agent": "a3c",
-        "dense_sizes": "8,8",
-    }
+    assert a3c_ps.Settings(dense_sizes=[8, 8], seed=None).flags == {"dense_sizes": "8,8"}
 
 
 def test_a_pilot_sees_what_the_batch_saw():
@@ -209,6 +206,8 @@ def test_old_names_count_per_worker_and_point_to_their_agent():
     assert (second.env, second.learning_rate) == ("pong", 0.5)
     with pytest.raises(UsageError, match="It is for --agent=dqn"):
         parsed("--rom=pong")
+    with pytest.raises(UsageError, match="both stand for --logdir"):
+        parsed("--agent=spiral --load_path logs/a --log_dir logs")
 
 
 def test_help_shows_one_agents_flags_with_its_defaults():

@@ -19,7 +19,7 @@ from PIL import Image
 from a3c_ps import downloads
 from a3c_ps.config.canvas import CanvasSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.painting import mypaint, strokes
+from a3c_ps.painting import datasets, folders, mypaint, strokes
 from a3c_ps.painting.datasets import load_dataset
 from a3c_ps.painting.pictures import read_picture
 
@@ -217,16 +217,31 @@ def test_pictures_read_the_same_however_they_were_saved(tmp_path, caplog):
     Image.fromarray(ink).save(tmp_path / "transparent é.png")
     Image.fromarray(grey).convert("CMYK").save(tmp_path / "print.jpeg", quality=95)
     Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.jpg", exif=upright, quality=95)
+    Image.fromarray(ink | np.uint8([255, 255, 255, 0])).save(tmp_path / "white ink.png")
     expected = read_picture(tmp_path / "grey.png", 20).astype(int)
     assert expected[10, 5].max() < 5 and expected[2, 5].min() == 255
     for path in tmp_path.iterdir():
         assert np.abs(read_picture(path, 20) - expected).mean() < 2, path.name
     for name in ("broken.png", "._grey.png", "notes.txt"):
         (tmp_path / name).write_text("x")
-    assert dataset(tmp_path).facts == (5, 1, 28, 1, False)
+    assert dataset(tmp_path).facts == (6, 1, 28, 1, False)
     assert len(caplog.records) == 1 and "broken.png" in caplog.text
     Image.new("RGB", (3, 5), "red").save(tmp_path / "red.png")
     assert dataset(tmp_path).facts.channels == 3
+
+
+def test_a_slow_folder_is_read_once_and_a_huge_one_not_at_all(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.setattr(folders, "_SLOW_SECONDS", 0)
+    for number, image in enumerate(IMAGES):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    first = dataset(tmp_path)
+    assert first.inverted
+    monkeypatch.setattr(folders, "read_picture", None)
+    np.testing.assert_equal(tuple(dataset(tmp_path)), tuple(first))
+    monkeypatch.setattr(datasets, "_MOST_BYTES", 10**6)
+    with pytest.raises(UsageError, match="Lower --max_images"):
+        dataset(tmp_path, screen_size=512)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from a3c_ps.agents.a3c import Learner as A3CLearner
 from a3c_ps.agents.exploration import COUNTS, CountBonus
 from a3c_ps.agents.ppo import Learner
 from a3c_ps.agents.samplers import make_sampler
+from a3c_ps.rl.whims import Whims
 
 QUICK = {"discount": 0.5, "t_max": 16, "batch_size": 128, "learning_rate": 0.005}
 
@@ -168,3 +169,18 @@ def test_a_running_cluster_takes_edits_and_shrugs_off_bad_ones(lab):
     resumed = lab.run("train", lab.logdir, "--entropy_cost=0.1", "--max_steps=1")
     assert "clip_range 0.05 -> 0.3" in resumed.stderr
     assert "--entropy_cost=0.1\n" in path.read_text()
+
+
+def test_whims_find_a_reward_that_dithering_does_not():
+    given = {"agent": "ppo", "envs_per_worker": 8, "t_max": 32, "passes": 2, "batch_size": 128}
+    assert Solo("toys:Road-v0", 10_000, drought_steps=2000, **given).train().score(20) > 0.8
+
+
+def test_whims_begin_only_after_a_drought_and_pass():
+    whims, random, logits = Whims(8, 2.0, 1000), np.random.default_rng(0), np.zeros((2, 3))
+    seen = []
+    for reward in [0, 0, 0, 1, 0, 0, 0, 0, 1, 1, 1, 1, 1]:
+        seen.append(whims.apply(logits, random))
+        whims.observe(np.array([reward, 0]))
+    assert [bool(each.any()) for each in seen] == [False] * 8 + [True] * 4 + [False]
+    assert (seen[8] == seen[11]).all() and (seen[8][0] != seen[8][1]).all()

@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -172,6 +173,14 @@ def test_fine_tuning_a_progressive_run_keeps_its_columns(match, tmp_path):
     ).all()
     with pytest.raises(UsageError, match="Leave --columns out"):
         Solo(MATCH, init_from=path, columns=match[1])
+
+
+def test_a_source_whose_own_torso_has_changed_is_refused(tmp_path, monkeypatch):
+    path = saved(Solo(MATCH, 16, network="toys:torso", t_max=1).train(), tmp_path / "a")
+    monkeypatch.setattr("toys.torso", lambda shape: keras.layers.Dense(3))
+    for flag in ("columns", "init_from"):
+        with pytest.raises(UsageError, match="does not fit the network"):
+            Solo(MATCH, network="toys:torso", **{flag: path})
 
 
 def test_a_source_that_changes_before_the_first_checkpoint_is_noticed(match, tmp_path):

@@ -200,7 +200,10 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(lab):
     assert [(r["min"], r["max"]) for r in seeds if r["measure"] == "restarts"] == [("0", "1")]
     assert {row["group"] for row in table} == {"A", "B"}
 
-    assert lab.run("report", "--logdir=runs/a,runs/b", "runs/<i>$c").stdout == "report.html\n"
+    assert (
+        lab.run("report", "--logdir=runs/a,runs/b", "--logdir", "runs/<i>$c").stdout
+        == "report.html\n"
+    )
     page = (lab.path / "report.html").read_text()
     assert "&lt;i&gt;$c" in page and "<i>" not in page and "<script" not in page
     assert page.count('src="') == page.count('src="data:') == 3

@@ -104,6 +104,20 @@ class Toll(Forever):
         return observation, -reward, *rest
 
 
+class Road(Forever):
+    """Pays 1 for going 25 steps more forward than back within 40. Chance: 1 in a million."""
+
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return super().reset()
+
+    def step(self, action):
+        self.place += action - 1
+        return np.ones(1, np.float32), float(self.place == 25), self.place == 25, False, {}
+
+
 class ThreeLives(gymnasium.Env):
     """Pays 5 per step, and loses a life every second step. It shows the time."""
 
@@ -198,6 +212,7 @@ class Endless(Match):
 for toy in (Match, Paced, Memory, ThreeLives, Lamp, Aim, Pair, Hues, Nested, Switches, Endless):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Forever-v0", Forever, max_episode_steps=3)
+gymnasium.register("Road-v0", Road, max_episode_steps=40)
 gymnasium.register("Toll-v0", Toll, max_episode_steps=3)
 
 

@@ -9,6 +9,7 @@ from a3c_ps.agents.exploration import CountBonus
 from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, Scoreboard
 from a3c_ps.networks.policy import Policy
+from a3c_ps.rl.whims import Whims
 
 _LATERALS_EVERY = 4  # Rollouts. Measuring them costs about as much as a step.
 
@@ -31,8 +32,15 @@ class Rollout(NamedTuple):
 
 class Actor:
     def __init__(
-        self, settings: ActorCriticSettings, envs: EnvBatch, policy: Policy, job: Job
+        self,
+        settings: ActorCriticSettings,
+        envs: EnvBatch,
+        policy: Policy,
+        job: Job,
+        whims: Whims | None = None,
     ) -> None:
+        """`whims` need a learner that corrects for the policy that acted."""
+        self._whims = whims
         self._settings, self._envs, self._policy, self._job = settings, envs, policy, job
         self._scoreboard = Scoreboard(envs.count)
         self._bonus = CountBonus(settings, job) if settings.pseudo_counts else None
@@ -48,9 +56,13 @@ class Actor:
         self._rollouts += 1
         for t in range(length):
             outputs, values, state = self._policy(self._observations, self._state)
+            if self._whims:
+                outputs = self._whims.apply(outputs, self._job.random)
             actions = self._envs.spec.actions.sample(outputs, self._job.random)
             step = self._envs.step(actions)
             self._job.record_steps(len(actions), self._scoreboard.add(step).values())
+            if self._whims:
+                self._whims.observe(step.rewards)
             terminal, ended = step.terminated | (step.life_lost & settings.life_loss), step.ended
             rewards = np.clip(step.rewards, -1, 1) if settings.clip_rewards else step.rewards
             if self._bonus:  # Where a game ended, the frame is the next game's.

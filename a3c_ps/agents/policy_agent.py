@@ -11,7 +11,7 @@ from a3c_ps.agents.exploration import COUNTS, counts_shape
 from a3c_ps.agents.game_agent import GameAgent
 from a3c_ps.agents.player import Graph, Player
 from a3c_ps.agents.random_play import first_constants
-from a3c_ps.agents.transfer import inherit
+from a3c_ps.agents.transfer import fitting, inherit
 from a3c_ps.cluster.layout import (
     CONSTANTS,
     POLICY,
@@ -95,8 +95,7 @@ class PolicyAgent(GameAgent[PolicySettings]):
         frozen, inherited = inherit(self.settings, self.spec)
         if frozen != self.settings.frozen:
             raise UsageError("A source has changed since this run began. Start over with --reset.")
-        # What does not fit is the policy's last layer, where the actions differ.
-        values |= {n: v for n, v in inherited.items() if n in values and v.shape == values[n].shape}
+        values |= fitting(inherited, values, self.settings)
         constants = {name: value for name, value in values.items() if name not in trainable}
         learnt = {name: values[name] for name in trainable}
         return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)

@@ -14,8 +14,10 @@ from a3c_ps.compiled import Compiled
 from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.networks.policy import Policy, merge_time
 from a3c_ps.rl import losses
+from a3c_ps.rl.action_spaces import Choices
 from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_by_average_norm, clip_by_norm, clip_elements
+from a3c_ps.rl.whims import Whims
 
 _TERMS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence")
 _NO_CLIP = 1e9
@@ -29,8 +31,11 @@ class PPO(PolicyAgent[PPOSettings]):
     def work(self, job: Job) -> None:
         settings = self.settings
         envs, policy = self.start_worker(job)
-        actor, sampler = Actor(settings, envs, policy, job), make_sampler(settings, job.random)
-        average = None
+        whims, average = None, None
+        if settings.drought_steps and isinstance(envs.spec.actions, Choices):
+            whims = Whims(settings.drought_steps, settings.whim_spread, settings.whim_steps)
+        actor = Actor(settings, envs, policy, job, whims)
+        sampler = make_sampler(settings, job.random)
         if settings.trust_region:
             average = Policy(settings, envs.spec)
             average.weights.write(policy.weights.read())

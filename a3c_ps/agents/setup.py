@@ -64,9 +64,10 @@ class GameSetup(Setup[GameSettings]):
     def check(self, settings: GameSettings) -> list[str]:
         games = settings.games()
         specs = {game: spec_of(own) for game, own in games.items()}
-        for index, game in enumerate(settings.worker_games()):
-            settings.for_worker(index).check_environment(specs[game].facts)
-            _check_network(settings.for_worker(index), specs[game])
+        for index in settings.distinct_workers():
+            own, spec = settings.for_worker(index), specs[settings.game_of(index)]
+            own.check_environment(spec.facts)
+            _check_network(own, spec)
         return [protocol.describe_protocol(own, specs[game]) for game, own in games.items()]
 
     def attach(self, settings: GameSettings, logdir: Path) -> GameSettings:

@@ -5,9 +5,12 @@ any mixture of ordinary and progressive sources fits, and a column that two shar
 """
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from a3c_ps.cluster.layout import CONSTANTS, POLICY, Tensors, prefixed, under, weights_of
 from a3c_ps.config import syntax
@@ -71,6 +74,20 @@ def inherit(settings: ActorCriticSettings, spec: EnvSpec) -> Inheritance:
         untrained = record.random or settings.random_columns
         frozen.append(dataclasses.asdict(record) | {"random": untrained})
     return Inheritance(frozen, tensors)
+
+
+def fitting(inherited: Tensors, fresh: Tensors, settings: ActorCriticSettings) -> Tensors:
+    """Those of `inherited` that replace a new network's `fresh` tensors."""
+    fits = {n: v for n, v in inherited.items() if n in fresh and v.shape == fresh[n].shape}
+    for name in sorted((inherited | fresh).keys() - fits.keys()):
+        is_frozen = name.startswith("column_")
+        may_differ = re.match(r"(logits|means)|column/log_spread|\w+_lateral", name)
+        if (not settings.random_columns) if is_frozen else (settings.init_from and not may_differ):
+            raise UsageError(
+                f"A source does not fit the network in {name}. Has the code of "
+                f"--network={settings.network} changed since it was trained?"
+            )
+    return fits
 
 
 def earlier_run(
@@ -153,12 +170,17 @@ def _merge(columns: list[_Column], more: list[_Column]) -> None:
     """Appends those of `more` that are new, with their parents' new places."""
     places: list[int] = []
     for record, tensors in more:
-        known = [(c.record.run_id, c.record.steps, c.record.random) for c in columns]
-        identity = record.run_id, record.steps, record.random
-        places.append(known.index(identity) if identity in known else len(columns))
-        if identity not in known:
+        same = (i for i, known in enumerate(columns) if _is_same(known, _Column(record, tensors)))
+        places.append(next(same, len(columns)))
+        if places[-1] == len(columns):
             parents = [places[parent] for parent in record.parents]
             columns.append(_Column(dataclasses.replace(record, parents=parents), tensors))
+
+
+def _is_same(first: _Column, second: _Column) -> bool:
+    """Random columns of one source differ from run to run, so the weights decide."""
+    pairs = ((value, second.tensors.get(name, ())) for name, value in first.tensors.items())
+    return first.record.run_id == second.record.run_id and all(np.array_equal(*p) for p in pairs)
 
 
 def _check_fit(settings: ActorCriticSettings, spec: EnvSpec, source: _Column, whole: bool) -> None:
@@ -181,7 +203,7 @@ def _check_fit(settings: ActorCriticSettings, spec: EnvSpec, source: _Column, wh
 def _structure(settings: ActorCriticSettings, whole: bool) -> dict[str, object]:
     architecture = settings.architecture()
     names = ["network", "lstm", "shared_torso", "head_size"]
-    names += ["input_norm", "input_clip", "frame_differences", "layer_norm"] * whole
+    names += ["input_norm", "input_scale", "input_clip", "frame_differences", "layer_norm"] * whole
     structure = {f"--{name}": getattr(settings, name) for name in names} | {
         "--conv_padding": architecture.padding,
         "--dense_sizes": ",".join(map(str, architecture.dense)),

@@ -34,9 +34,9 @@ def run(arguments: Sequence[str]) -> int:
 
     from a3c_ps.runtime.saved import open_saved
 
-    saved = open_saved(given.build(PolicyOptions))
-    if len(saved.games) > 1:
-        raise UsageError(f"The run has several games. Pick one: --game={' or '.join(saved.games)}.")
+    if given.values.get("greedy") is False or "seed" in given.values:
+        raise UsageError("An export gives the best action, and what you need to sample another.")
+    saved = open_saved(given.build(PolicyOptions)).of_one_game()
     folder = make_folder(
         given.build(ExportOptions).output or saved.folder.path / "export", "--output"
     )

@@ -102,6 +102,7 @@ def _normalise(
     switches = {name for name, field in fields.items() if field.kind is bool}
     switches |= {name for name, each in aliases.items() if isinstance(each, Gone) or each.is_switch}
     result, remaining = [], list(reversed(arguments))
+    used: dict[str, str] = {}  # The old name by which each flag was given.
     while remaining:
         argument = remaining.pop()
         if not re.match(r"--?[^\W\d]", argument):
@@ -125,5 +126,8 @@ def _normalise(
         values: Mapping[str, str] = {name: value}
         if name in aliases:
             values = translate(name, value, aliases, lambda flag: known_only or flag in fields)
+            for flag in values:
+                if (other := used.setdefault(flag, name)) != name:
+                    raise UsageError(f"--{other} and --{name} both stand for --{flag}. Give one.")
         result += [f"--{flag}={text}" for flag, text in values.items()]
     return result

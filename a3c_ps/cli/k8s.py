@@ -52,7 +52,7 @@ def run(arguments: Sequence[str]) -> int:
         host_flags={"wait_timeout": _WAIT_SECONDS} | flags.of(HostOptions),
     )
     limit = memory_bytes(pods.requests("worker", "worker")["memory"])
-    for index in range(len(settings.worker_games())):
+    for index in settings.distinct_workers():
         check_memory(settings, [index], 1, limit, "the memory in --worker_resources")
     print(yaml.safe_dump_all(manifests(pods, settings), sort_keys=False, width=200), end="")
     return Exit.FINISHED

@@ -72,14 +72,19 @@ def run(arguments: Sequence[str]) -> int:
                 print(f"Score {score:g}", flush=True)
             return Exit.FINISHED
     folder = make_folder(options.output or saved.folder.path / "play", "--output")
-    for number in range(1, (options.episodes or 1) + 1):
-        video = Video(folder / f"step-{saved.checkpoint.progress.steps}-{number}.webm", rate)
+    paths = (
+        folder / f"step-{saved.checkpoint.progress.steps}-{n}.webm" for n in itertools.count(1)
+    )
+    for _ in range(options.episodes or 1):
+        video = Video(next(path for path in paths if not path.exists()), rate)
         try:
             score = _play(pilot, env, random, video.add)
         finally:
             video.close()
         if not video.path.exists():
             raise UsageError(f"--output: {video.path} could not be written.")
+        if video.is_full:
+            log.info("The video holds only the game's first 5 minutes.")
         print(f"Score {score:g}: {video.path}", flush=True)
     return Exit.FINISHED
 

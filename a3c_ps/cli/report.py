@@ -62,4 +62,6 @@ def _spelt_out(argument: str) -> list[str]:
     name, _, value = argument.partition("=")
     if name == "--csv" and value and value.lower() not in TRUTH:
         return ["--csv=true", f"--output={value}"]
-    return [value] if name == "--logdir" and value and not value.startswith("-") else [argument]
+    if name == "--logdir" and not value.startswith("-"):
+        return [value] if value else []
+    return [argument]

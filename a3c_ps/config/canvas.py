@@ -104,7 +104,7 @@ class CanvasSettings(EnvChoice):
         fixed=True,
     )
     invert: bool | None = setting(
-        None, "Swap light and dark in the targets. Unset: in arrays with dark edges.", fixed=True
+        None, "Swap light and dark in the targets. Unset: if grey, with black edges.", fixed=True
     )
     held_out: int = setting(
         500, "Images kept for evaluation, but at most a fifth of all.", minimum=1, fixed=True

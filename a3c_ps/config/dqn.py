@@ -196,13 +196,36 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         if self.epochs and (is_new or given.keys() & {"epochs", "steps_per_epoch"}):
             epoch = self.steps_per_epoch * workers
             implied = {"max_steps": self.epochs * epoch, "eval_every_steps": epoch}
+        if given.get("epochs") == 0 and not is_new:
+            implied = {"eval_every_steps": 0}
         if self.preset != "default" and given.get("optimizer") == "rmsprop":
             implied["optimizer_epsilon"] = _REFERENCE_RMSPROP_EPSILON
-        settings = dataclasses.replace(self, **{k: v for k, v in implied.items() if k not in given})
+        settings = super().derived(given, is_new)
+        settings = dataclasses.replace(
+            settings, **{k: v for k, v in implied.items() if k not in given}
+        )
+        settings._check_teams()
         if not is_new:
             return settings
         share = min(0.5, self.warm_up * workers / settings.schedule_steps())
         return dataclasses.replace(settings, warm_up_share=share)
+
+    def warnings(self, steps: int) -> list[str]:
+        idle = sum(self.for_worker(index).warm_up for index in range(self.workers or 1))
+        short = f"the workers' --warm_up takes {idle:,} steps, so the run ends before it learns."
+        return super().warnings(steps) + [short] * (0 < self.max_steps <= steps + idle)
+
+    def _check_teams(self) -> None:
+        """Workers that share must mean the same by a value."""
+        games = self.games()
+        for index in self.distinct_workers():
+            own, first = self.for_worker(index), games[self.game_of(index)]
+            for name in ("discount", "reward_scale", "clip_rewards", "life_loss"):
+                if getattr(own, name) != getattr(first, name):
+                    raise UsageError(
+                        f"--worker_settings: {name} must be the same for all workers of one game, "
+                        f"and worker {index}'s is not."
+                    )
 
     def schedule_steps(self) -> int:
         return self.max_steps or self.unlimited_steps

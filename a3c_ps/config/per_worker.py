@@ -54,7 +54,7 @@ class PerWorkerSettings(GameSettings):
         table = {}
         for index, values in worker_table(self.worker_settings).items():
             try:
-                if index >= (self.workers or 0):
+                if index >= (len(self.worker_values) or self.workers or 0):
                     raise UsageError(f"--workers={self.workers}, and they count from 0.")
                 table[index] = dict(p for k, v in values.items() for p in self._parse(str(k), v))
             except UsageError as error:
@@ -67,6 +67,33 @@ class PerWorkerSettings(GameSettings):
             return self
         values = self.worker_values[index % len(self.worker_values)]
         return dataclasses.replace(self, **values, worker_settings="", worker_values=[])
+
+    def distinct_workers(self) -> range:
+        return range(len(self.worker_values) or 1)
+
+    def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
+        """A flag that changes later reaches every worker whose own flags do not name it."""
+        if is_new or not self.worker_values:
+            return self
+        fields, named = fields_of(type(self)), self.worker_flags()
+        changed = {name for name in given if not fields[name].rule.fixed}
+        rows = [
+            {
+                name: value
+                for name, value in row.items()
+                if name not in changed - {*named.get(i, ())}
+            }
+            for i, row in enumerate(self.worker_values)
+        ]
+        return dataclasses.replace(self, worker_values=rows)
+
+    def warnings(self, steps: int) -> list[str]:
+        played = {self.game_of(index) for index in range(self.workers or 1)}
+        return [
+            f"--workers={self.workers} leaves {game} with none."
+            for game in self.games()
+            if game not in played
+        ]
 
     def worker_games(self) -> list[str]:
         names: dict[tuple[object, ...], str] = {}

@@ -17,6 +17,7 @@ from a3c_ps.errors import UsageError
 
 _DEFAULT_PIXELS: dict[str, Any] = {
     "t_max": 32,
+    "drought_steps": 10_000,
     "clip_value": False,
     "standardize_advantages": True,
     "learning_rate": 7e-4,
@@ -118,6 +119,11 @@ class PPOSettings(ActorCriticSettings):
     trust_region: bool = setting(False, "Hold each step near a moving average of the policy.")
     trust_delta: float = setting(1.0, "The trust region's size.", minimum=0)
     average_decay: float = setting(0.99, "That average's decay per update.", minimum=0, maximum=1)
+    drought_steps: int = setting(
+        0, "After so many steps with no reward, a worker's games follow whims; 0: never.", minimum=0
+    )
+    whim_spread: float = setting(2.0, "The spread of a whim's offsets to the logits.", minimum=0)
+    whim_steps: int = setting(200, "How long a game keeps a whim, on average.", minimum=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()

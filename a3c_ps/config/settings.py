@@ -151,6 +151,14 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     def for_worker(self, index: int) -> Self:
         return self
 
+    def distinct_workers(self) -> range:
+        """Every other worker has the settings of one of these."""
+        return range(1)
+
+    def warnings(self, steps: int) -> list[str]:
+        """What the user may not expect of training on from this step."""
+        return []
+
     def worker_games(self) -> list[str]:
         """The name of each of the first workers' games. A run's only game has none."""
         return [""]

@@ -9,7 +9,7 @@ from a3c_ps.config.canvas import MNIST_URL, CanvasSettings
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.schedules import schedule_points, scheduled
 from a3c_ps.config.settings import OptimizerSettings, Preset, Settings
-from a3c_ps.downloads import fetch_mnist
+from a3c_ps.downloads import prefetch_mnist
 from a3c_ps.errors import UsageError
 
 _DEFAULT: dict[str, Any] = {
@@ -166,8 +166,8 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
     @classmethod
     def fetch(cls, given: Mapping[str, Any]) -> None:
         on_digits = given.get("dataset", "mnist").lower() == "mnist"
-        if on_digits and given.get("env", "").lower() in ("", "mnist", "simple_mnist"):
-            fetch_mnist(given.get("mnist_url", MNIST_URL))
+        if on_digits and given.get("env", "mnist").lower().endswith("mnist"):
+            prefetch_mnist(given.get("mnist_url", MNIST_URL))
 
     def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
         if not is_new:

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import logging
 import math
 import re
 import zipfile
@@ -16,12 +15,12 @@ from a3c_ps.config import syntax
 from a3c_ps.config.canvas import CanvasSettings, DatasetFacts
 from a3c_ps.downloads import fetch_mnist
 from a3c_ps.errors import UsageError, describe
-from a3c_ps.painting.pictures import edge_colour, fit, read_picture
+from a3c_ps.painting.folders import picture_paths, read_pictures
+from a3c_ps.painting.pictures import edge_colour, fit
 
-log = logging.getLogger(__name__)
-
-_PICTURES = (".png", ".jpg", ".jpeg")
+_MOST_BYTES = 10**9  # They travel in one message, which can hold 2 GB.
 _IDX_IMAGES = "*images*idx3*"
+_BLACK_BELOW = 32
 _GREY_WITHIN = 16  # JPEG gives a grey picture a little colour.
 
 
@@ -42,11 +41,9 @@ def load_dataset(settings: CanvasSettings) -> Dataset:
     path = fetch_mnist(settings.mnist_url) if name.lower() == "mnist" else syntax.expand_path(name)
     try:
         if path.is_dir() and not any(path.glob(_IDX_IMAGES)):
-            images, inverted = _read_folder(path, settings), bool(settings.invert)
+            images = _read_folder(path, settings)
         else:
             images = _read_arrays(path, settings)
-            dark = bool(len(images) and edge_colour(images[:100]).mean() < 128)
-            inverted = dark if settings.invert is None else settings.invert
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = getattr(error, "strerror", None) or describe(error).removeprefix("ValueError: ")
         raise UsageError(f"--dataset={name} cannot be used: {cause.rstrip('.')}.") from None
@@ -59,11 +56,16 @@ def load_dataset(settings: CanvasSettings) -> Dataset:
     # MNIST's own files are sorted by nothing, but copies of it often are, by label.
     images = images[np.random.RandomState(0).permutation(len(images))]
     images = images[: held + settings.max_images] if settings.max_images else images
-    is_grey = np.ptp(images, axis=3).max() <= _GREY_WITHIN
+    if images.min() == images.max():
+        raise UsageError(f"--dataset={name} has only blank images.")
+    is_grey, inverted = _is_grey(images), settings.invert
+    if inverted is None:  # Drawings on black are; photographs rarely have such edges.
+        inverted = is_grey and bool(edge_colour(images[:100]).mean() < _BLACK_BELOW)
     side, channels = (
         min(images.shape[1], settings.screen_size),
         settings.channels or 3 - 2 * is_grey,
     )
+    _check_size(len(images), side, channels)
     images = np.stack(
         [fit(255 - each if inverted else each, side, int(channels)) for each in images]
     )
@@ -73,24 +75,24 @@ def load_dataset(settings: CanvasSettings) -> Dataset:
 def _read_folder(folder: Path, settings: CanvasSettings) -> np.ndarray:
     if settings.digits:
         raise ValueError("--digits needs labels, and a folder of pictures has none")
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _PICTURES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-    most = settings.held_out + settings.max_images
-    if settings.max_images and len(paths) > most:
-        paths = [paths[i] for i in sorted(np.random.RandomState(0).permutation(len(paths))[:most])]
-    images = []
-    for path in paths:
-        try:
-            images.append(read_picture(path, settings.screen_size))
-        except UsageError as error:
-            log.warning("Leaving out an image: %s", error)
-    if not images:
+    paths = picture_paths(folder, settings.max_images and settings.held_out + settings.max_images)
+    _check_size(len(paths), settings.screen_size, settings.channels or 3)
+    images = read_pictures(paths, settings.screen_size)
+    if not len(images):
         raise ValueError("it holds no PNG or JPEG image")
-    return np.stack(images)
+    return images
+
+
+def _check_size(count: int, side: int, channels: int) -> None:
+    if (size := count * side * side * channels) > _MOST_BYTES:
+        raise UsageError(
+            f"{count:,} images of {side}x{side} take {size / 1e9:.1f} GB, and every checkpoint and "
+            f"actor holds them. Lower --max_images or --screen_size, to {_MOST_BYTES / 1e9:g} GB."
+        )
+
+
+def _is_grey(images: np.ndarray) -> bool:
+    return bool(np.ptp(images, axis=3).max(initial=0) <= _GREY_WITHIN)
 
 
 def _read_arrays(path: Path, settings: CanvasSettings) -> np.ndarray:

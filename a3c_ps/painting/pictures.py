@@ -12,6 +12,7 @@ from a3c_ps.errors import UsageError, describe
 
 _CELL = 56  # The least side of a picture in a grid.
 _GAP = 4
+_WHITE_FROM = 224
 
 
 def read_picture(path: Path, side: int) -> np.ndarray:
@@ -26,6 +27,11 @@ def read_picture(path: Path, side: int) -> np.ndarray:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or describe(error)
         raise UsageError(f"{path} cannot be read as an image: {cause}.") from None
+    pixels = np.array(image)
+    ink = pixels[pixels[..., 3] > 127, :3]
+    if 0 < len(ink) < image.width * image.height and ink.min() >= _WHITE_FROM:
+        pixels[..., :3] = 255 - pixels[..., :3]  # White ink on nothing would vanish.
+        image = Image.fromarray(pixels)
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     size = [max(1, round(side * each / max(flat.size))) for each in flat.size]
     flat = flat.resize((size[0], size[1]), Image.Resampling.LANCZOS)

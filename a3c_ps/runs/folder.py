@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from a3c_ps import __version__
+from a3c_ps.config.fields import values_of
 from a3c_ps.config.registry import settings_from
 from a3c_ps.config.settings import Settings
 from a3c_ps.config.syntax import expand_path
@@ -119,7 +120,7 @@ class RunFolder:
             files.append_rows(self.events, [{"time": time.time(), "event": event, **details}])
 
     def record_changes(self, old: Settings, new: Settings) -> None:
-        before, after = dataclasses.asdict(old), dataclasses.asdict(new)
+        before, after = values_of(old, type(old)), values_of(new, type(new))
         changes = {
             name: (before[name], after[name]) for name in after if before[name] != after[name]
         }

@@ -10,6 +10,7 @@ from a3c_ps.cluster.control import Control, Reply
 from a3c_ps.cluster.layout import under
 from a3c_ps.cluster.states import Phase, one_generation
 from a3c_ps.config.fields import values_of
+from a3c_ps.config.settings import Settings
 from a3c_ps.errors import Exit, RunError
 from a3c_ps.rl.scores import headline
 from a3c_ps.runs import files, status
@@ -106,12 +107,16 @@ class Chief:
 
     def _apply(self, edits: dict[str, Any], edition: int) -> None:
         """Workers read the plan again when they see a new edition."""
-        old, self._settings = self._settings, dataclasses.replace(self._settings, **edits)
+
+        def edited(settings: Settings) -> Settings:
+            return dataclasses.replace(settings, **edits).derived(edits, is_new=False)
+
+        old, self._settings = self._settings, edited(self._settings)
         with files.tolerating(self._folder.config_file.name):
             self._folder.write_config(dataclasses.replace(self._config, settings=self._settings))
         self._folder.record_changes(old, self._settings)
         plan = self._generation.plan
-        plan = dataclasses.replace(plan, settings=dataclasses.replace(plan.settings, **edits))
+        plan = dataclasses.replace(plan, settings=edited(plan.settings))
         self._generation = dataclasses.replace(self._generation, plan=plan)
         self._control.write("plan", plan.to_dict())
         self._control.write("edition", edition)

@@ -93,7 +93,7 @@ def train_embedded(
         status.write_status(run.folder, status.FAILED, reason=halt.reason)
     if refusals:
         raise refusals[0]
-    if chief.is_alive() and not tidy:
+    if halt.insistent and chief.is_alive():
         return Exit.INTERRUPTED
     halt.request(Exit.FINISHED, "")
     for thread in threads if tidy else ():

@@ -101,6 +101,10 @@ def open_run(
         position = progress.timeline.progress(progress.steps)
         if not limit_met and not scheduled(1, settings.learning_rate_schedule, position):
             log.warning("The learning rate's schedule stands at 0. Give another, to learn on.")
+    for warning in (
+        [] if limit_met else settings.warnings(checkpoint.progress.steps if checkpoint else 0)
+    ):
+        log.warning("Warning: %s", warning)
     if limit_met:
         log.info("The run has reached its --%s. Raise that to train on.", limit_met)
         status.write_status(folder, status.FINISHED, reason=limit_met)

@@ -31,6 +31,13 @@ class SavedRun:
     def game(self) -> str:
         return next(iter(self.games))
 
+    def of_one_game(self) -> "SavedRun":
+        if len(self.games) > 1:
+            raise UsageError(
+                f"The run has several games. Pick one: --game={' or '.join(self.games)}."
+            )
+        return self
+
     def random(self, game: str) -> np.random.Generator:
         seed = self.games[game].seed if self.seed is None else self.seed
         return evaluation_random(seed, self.checkpoint.progress.steps)

@@ -1,5 +1,6 @@
 """Plays a batch of games epsilon-greedily, into a replay."""
 
+import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,8 @@ from a3c_ps.agents.base import Job
 from a3c_ps.config.dqn import DQNSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Scoreboard
 from a3c_ps.rl.replay import Replay
+
+log = logging.getLogger(__name__)
 
 QFunction = Callable[[np.ndarray], np.ndarray]
 
@@ -41,7 +44,8 @@ class Actor:
         self._scoreboard = Scoreboard(envs.count)
         self._observations = envs.reset(job.random)
         self._is_first = np.ones(envs.count, bool)
-        self.steps = 0
+        self._steps = 0
+        self.is_warm = False  # The replay has held enough to learn from.
         replay.begin(self._observations)
 
     def play(self, length: int, epsilon: float) -> list[np.ndarray]:
@@ -66,5 +70,14 @@ class Actor:
                 lambda observations: self._frozen(observations).max(axis=1),
             )
             self._observations, self._is_first = step.observations, terminal | step.ended
-            self.steps += envs.count
+            self._steps += envs.count
+        self.is_warm = self.is_warm or self._has_warmed_up()
         return episodes
+
+    def _has_warmed_up(self) -> bool:
+        """Some of a replay's slots cannot be sampled, so a full one counts as warm too."""
+        replay, wanted = self._replay, self._settings.warm_up
+        is_full = self._steps >= replay.capacity
+        if is_full and not replay.size:
+            log.warning("No episode has ended yet, and --tightening learns only from ended ones.")
+        return is_full or min(self._steps, replay.size) >= wanted

@@ -103,7 +103,7 @@ class DQN(GameAgent[DQNSettings]):
                 exchange.trade()
                 frozen_age = 0
             exchange.note(actor.play(settings.t_max, now["epsilon"]))
-            if actor.steps >= settings.warm_up and replay.size:
+            if actor.is_warm and replay.size:
                 steps_ahead += settings.t_max * envs.count
                 updates, steps_ahead = divmod(steps_ahead, settings.steps_per_update)
                 for batch in draw_batches(settings, replay, frozen, online, updates, job.random):

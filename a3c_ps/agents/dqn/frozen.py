@@ -33,6 +33,10 @@ class FrozenNetworks:
 
 
 def current_members(stamps: Mapping[int, int], patience: int) -> list[int]:
-    """A stamp is the run's step count when a member last published. The long silent don't count."""
+    """A stamp is the run's step count when a member last published, or 0 if it is untrained.
+
+    The long silent don't count, and neither do the untrained beside trained ones.
+    """
     newest = max(stamps.values())
-    return [index for index, stamp in stamps.items() if newest - stamp <= patience]
+    oldest = max(newest - patience, min(newest, 1))
+    return [index for index, stamp in stamps.items() if stamp >= oldest]

@@ -108,10 +108,11 @@ class Member(Learner):
         self._optimizer = LocalOptimizer(settings, network.weights.trainable)
         self._step = Compiled(self._step_op, tf.TensorSpec(()), *self._signature)
         stamps = self._ensemble.stamps()
-        if job.index in stamps:
+        peer = max(stamps, key=stamps.__getitem__)
+        self._is_trained = bool(stamps[peer])
+        if job.index in stamps and (stamps[job.index] or not self._is_trained):
             self._optimizer.write(self._ensemble.state(job.index))
         else:
-            peer = max(stamps, key=stamps.__getitem__)
             self._optimizer.write(first_state(group, self._ensemble.weights(peer)))
         self._published_at = time.monotonic()
 
@@ -124,18 +125,22 @@ class Member(Learner):
     def _update(self, batch: Batch, learning_rate: float) -> list[float]:
         terms: list[float] = self._step(learning_rate, *batch).numpy().tolist()
         self._job.record_updates(1)
+        self._is_trained = True
         return terms
 
     def _current_weights(self) -> list[np.ndarray]:
         own, ensemble = self._publish(), self._ensemble
-        stamps = ensemble.stamps() | {self._job.index: self._job.steps}
+        stamps = ensemble.stamps() | {self._job.index: self._stamp()}
         members = current_members(stamps, self._settings.member_patience)
         return [own, *(ensemble.weights(index) for index in members if index != self._job.index)]
+
+    def _stamp(self) -> int:
+        return max(1, self._job.steps) * self._is_trained
 
     def _publish(self) -> np.ndarray:
         state = self._optimizer.read()
         require_finite(state.vectors, "A member's weight")
-        self._ensemble.publish(self._job.index, self._job.steps, state)
+        self._ensemble.publish(self._job.index, self._stamp(), state)
         self._published_at = time.monotonic()
         return np.asarray(state.vectors[0])
 

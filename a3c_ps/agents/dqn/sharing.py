@@ -30,9 +30,10 @@ class EpisodeExchange:
 
     def _offer(self) -> None:
         """The newest episodes that fit."""
-        newest, self._unoffered = self._unoffered[::-1], []
+        most = self._settings.share_steps
+        newest, self._unoffered = [e for e in reversed(self._unoffered) if len(e) <= most], []
         totals = itertools.accumulate(map(len, newest))
-        fit = (e for e, n in zip(newest, totals, strict=True) if n <= self._settings.share_steps)
+        fit = (e for e, n in zip(newest, totals, strict=True) if n <= most)
         if offer := [each for each in map(self._replay.export, fit) if each]:
             frames, fields = (np.concatenate(each) for each in zip(*offer, strict=True))
             ends = np.cumsum([len(each.frames) for each in offer])
