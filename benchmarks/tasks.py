@@ -7,6 +7,7 @@ import numpy as np
 
 Outcome = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
+_SIDE = 22  # The small network's strides cover it exactly: give --width=22 --height=22.
 _ROOMS = """
 #####################
 #S...#....#....#....#
@@ -25,14 +26,14 @@ _ROOMS = """
 class Rooms(gymnasium.Env[np.ndarray, int]):
     """Eight rooms in a row. The only reward is 1 at the far end, 49 steps away."""
 
-    observation_space = gymnasium.spaces.Box(0, 255, (21, 21), np.uint8)
+    observation_space = gymnasium.spaces.Box(0, 255, (_SIDE, _SIDE), np.uint8)
     action_space = gymnasium.spaces.Discrete(4)
     _MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 
     def __init__(self) -> None:
         self._map = np.array([list(row) for row in _ROOMS.split()])
-        self._empty = np.zeros((21, 21), np.uint8)
-        self._empty[: len(self._map)] = 80 * (self._map == "#")
+        self._empty = np.zeros((_SIDE, _SIDE), np.uint8)
+        self._empty[: len(self._map), : self._map.shape[1]] = 80 * (self._map == "#")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
         super().reset(seed=seed)
@@ -56,7 +57,7 @@ class Rooms(gymnasium.Env[np.ndarray, int]):
 class Catch(gymnasium.Env[np.ndarray, int]):
     """A ball falls for 20 steps. Then the paddle has caught it (1) or not (-1)."""
 
-    observation_space = gymnasium.spaces.Box(0, 255, (21, 21), np.uint8)
+    observation_space = gymnasium.spaces.Box(0, 255, (_SIDE, _SIDE), np.uint8)
     action_space = gymnasium.spaces.Discrete(3)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
@@ -72,7 +73,7 @@ class Catch(gymnasium.Env[np.ndarray, int]):
         return self._screen(), reward * landed, landed, False, {}
 
     def _screen(self) -> np.ndarray:
-        screen = np.zeros((21, 21), np.uint8)
+        screen = np.zeros((_SIDE, _SIDE), np.uint8)
         screen[20, self._paddle - 1 : self._paddle + 2] = 128
         screen[self._row, self._column] = 255
         return screen

@@ -7,6 +7,7 @@ import pytest
 from a3c_ps.cli import flags
 from a3c_ps.cluster.topology import Task, task_from
 from a3c_ps.config.a3c import A3CSettings
+from a3c_ps.config.architectures import ARCHITECTURES
 from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
 from a3c_ps.config.schedules import Timeline, scheduled
 from a3c_ps.errors import UsageError
@@ -176,3 +177,10 @@ def test_a_cpu_quota_limits_the_cores(tmp_path):
     assert usable_cores(tmp_path) == unlimited
     (tmp_path / "cpu.max").write_text("50000 100000\n")
     assert usable_cores(tmp_path) == 1
+
+
+def test_a_frame_whose_edge_the_network_cannot_see_gets_a_warning():
+    for network in ARCHITECTURES:
+        assert resolve({"network": network})[0].warnings(0) == []
+    settings, _ = resolve({"width": 21, "height": 22})
+    assert settings.warnings(0) == ["--network=small sees only the first 18 pixels of --width=21."]

@@ -35,6 +35,22 @@ class Architecture:
                 side = (side - layer.size) // layer.stride + 1
         return side
 
+    def seen_side(self, side: int) -> int:
+        """How much of an image's side reaches the output. Strides can leave out the far edge."""
+        sides = [
+            dataclasses.replace(self, layers=self.layers[:i]).output_side(side)
+            for i in range(len(self.layers) + 1)
+        ]
+        seen = sides[-1]
+        for layer, before in zip(reversed(self.layers), reversed(sides[:-1]), strict=True):
+            if isinstance(layer, Pool):
+                seen *= layer.size
+            elif self.padding == "same":
+                seen = before
+            else:
+                seen = (seen - 1) * layer.stride + layer.size
+        return seen
+
 
 def network_name(text: str) -> None:
     if text not in ARCHITECTURES and not re.fullmatch(r"[\w.]+:[\w.]+", text):

@@ -6,6 +6,7 @@ that stands before it.
 
 import codecs
 import functools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -67,7 +68,8 @@ def read_flagfile(path: Path) -> tuple[str, ...]:
             )
         has_value = value or "=" in _COMMENT.sub("", line)
         arguments.append(f"{name}={value}" if has_value else name)
-    return tuple(arguments)
+    # As they would come from a command line, so that accents work in an ASCII locale too.
+    return tuple(os.fsdecode(argument.encode()) for argument in arguments)
 
 
 # The command line is parsed more than once, and a pipe can be read only once.

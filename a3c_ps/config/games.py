@@ -187,6 +187,18 @@ class GameSettings(NetworkSettings, EnvSettings, Settings):
     def check_environment(self, facts: EnvFacts) -> None:
         """Raises UsageError if the settings do not suit the environment."""
 
+    def warnings(self, steps: int) -> list[str]:
+        sides = [
+            (flag, own, getattr(own, flag))
+            for own in self.games().values()
+            for flag in ("width", "height")
+        ]
+        return [
+            f"--network={own.network} sees only the first {seen} pixels of --{flag}={side}."
+            for flag, own, side in sides
+            if side and (seen := own.architecture().seen_side(side)) < side
+        ]
+
     def replay_bytes(self, facts: EnvFacts) -> int:
         """The memory that one worker fills as it plays."""
         return 0

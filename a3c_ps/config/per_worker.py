@@ -89,7 +89,7 @@ class PerWorkerSettings(GameSettings):
 
     def warnings(self, steps: int) -> list[str]:
         played = {self.game_of(index) for index in range(self.workers or 1)}
-        return [
+        return super().warnings(steps) + [
             f"--workers={self.workers} leaves {game} with none."
             for game in self.games()
             if game not in played

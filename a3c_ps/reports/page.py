@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -64,7 +65,9 @@ def _chart(curves: Sequence[Curve], colours: Mapping[str, str]) -> str:
     for curve in curves:
         x, colour = curve.x / (60 if curve.axis == "seconds" else 1), colours[curve.group.name]
         marker = "o" if len(x) < 15 else None
-        panels[curve.axis].plot(x, curve.mean, color=colour, marker=marker, label=curve.group.name)
+        of_all = np.where(curve.runs == curve.runs.max(), curve.mean, np.nan)
+        panels[curve.axis].plot(x, curve.mean, color=colour, ls="--", lw=0.8)
+        panels[curve.axis].plot(x, of_all, color=colour, marker=marker, label=curve.group.name)
         panels[curve.axis].fill_between(x, curve.least, curve.most, color=colour, alpha=0.2, lw=0)
     for group in {curve.group.name: curve.group for curve in curves}.values():
         for event in (event for run in group.runs for event in run.restarts):
