@@ -20,16 +20,15 @@ from common import A3C_PS, curve
 
 from a3c_ps.config.settings import SCORE_WINDOW
 from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.status import FINISHED, current_status
 
 _POINTS = 200
 
 
 def train(logdir: Path, flags: list[str]) -> None:
-    if current_status(RunFolder(logdir))["state"] != FINISHED:
-        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
-        command = [*A3C_PS, "train", f"--logdir={logdir}", "--workers=2", "--eval_every=0", *flags]
-        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": path})
+    """A finished run returns at once, and one with other fixed settings is an error."""
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
+    command = [*A3C_PS, "train", f"--logdir={logdir}", "--workers=2", "--eval_every=0", *flags]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": path})
 
 
 def draw(steps: np.ndarray, scores: dict[str, np.ndarray], title: str, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Steps per second on Pong, as ratios within one run.
 
-    python benchmarks/speed.py a3c | ppo           against Stable-Baselines3, on the nature network
-    python benchmarks/speed.py counts | columns    what the feature costs PPO with its defaults
+    python benchmarks/speed.py a3c | ppo    against Stable-Baselines3, on the nature network
+    python benchmarks/speed.py features     what some features cost PPO with its defaults
 
 The peer gets a virtual environment of its own, and the faster of its two ways to step games.
 """
@@ -70,35 +70,35 @@ def own_speed(seconds: float, *flags: str) -> float:
     return speed
 
 
-def against_peer(agent: str, seconds: float) -> float:
+def against_peer(agent: str, seconds: float) -> None:
     peer_python()
     dummy = peer_speed(agent, seconds, "dummy")
     own = own_speed(seconds, f"--agent={agent}", "--network=nature")
-    return own / max(dummy, peer_speed(agent, seconds, "subprocess"))
+    print(f"ratio: {own / max(dummy, peer_speed(agent, seconds, 'subprocess')):.2f}")
 
 
-def against_plain(flag: str, seconds: float) -> float:
-    """The plain run goes before and after, which evens out the machine's drift."""
-    before = own_speed(seconds, "--agent=ppo")
-    own = own_speed(seconds, "--agent=ppo", flag)
-    return 2 * own / (before + own_speed(seconds, "--agent=ppo"))
+def against_plain(seconds: float) -> None:
+    """The plain run goes first and last, which evens out the machine's drift."""
+    with tempfile.TemporaryDirectory() as source:
+        brief = ("--agent=ppo", PONG, "--max_steps=1000", "--eval_every=0")
+        subprocess.run([*A3C_PS, "train", f"--logdir={source}", *brief], check=True)
+        features = ("--pseudo_counts", "--trust_region", f"--columns={source}")
+        first, *speeds, last = (
+            own_speed(seconds, "--agent=ppo", *flags) for flags in ((), *zip(features), ())
+        )
+    for flag, speed in zip(features, speeds, strict=True):
+        print(f"{flag.partition('=')[0]}: {2 * speed / (first + last):.0%} of plain")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("subject", choices=("a3c", "ppo", "counts", "columns"))
+    parser.add_argument("subject", choices=("a3c", "ppo", "features"))
     parser.add_argument("--seconds", type=float, default=25, help="of timing, for each")
     options = parser.parse_args()
-    if options.subject == "counts":
-        ratio = against_plain("--pseudo_counts", options.seconds)
-    elif options.subject == "columns":
-        with tempfile.TemporaryDirectory() as source:
-            brief = ("--agent=ppo", PONG, "--max_steps=1000", "--eval_every=0")
-            subprocess.run([*A3C_PS, "train", f"--logdir={source}", *brief], check=True)
-            ratio = against_plain(f"--columns={source}", options.seconds)
+    if options.subject == "features":
+        against_plain(options.seconds)
     else:
-        ratio = against_peer(options.subject, options.seconds)
-    print(f"ratio: {ratio:.2f}")
+        against_peer(options.subject, options.seconds)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,8 @@ def test_input_statistics_scale_by_what_moves():
 
 
 def test_pixels_are_learnt_from():
-    assert Solo("toys:Lamp-v0", 8000, frame_stack=1, t_max=2, discount=0.5).train().score(50) > 9
+    given = {"width": 14, "height": 14, "frame_stack": 1, "t_max": 2, "discount": 0.5}
+    assert Solo("toys:Lamp-v0", 5000, **given).train().score(50) > 9
 
 
 @pytest.mark.parametrize(

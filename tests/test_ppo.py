@@ -172,8 +172,8 @@ def test_a_running_cluster_takes_edits_and_shrugs_off_bad_ones(lab):
 
 
 def test_whims_find_a_reward_that_dithering_does_not():
-    given = {"agent": "ppo", "envs_per_worker": 8, "t_max": 32, "passes": 2, "batch_size": 128}
-    assert Solo("toys:Road-v0", 10_000, drought_steps=2000, **given).train().score(20) > 0.8
+    given = {"agent": "ppo", "envs_per_worker": 8, "t_max": 32, "passes": 2, "learning_rate": 0.02}
+    assert Solo("toys:Road-v0", 20_000, drought_steps=2000, **given).train().score(20) > 0.8
 
 
 def test_whims_begin_only_after_a_drought_and_pass():

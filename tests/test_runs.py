@@ -20,7 +20,7 @@ from a3c_ps.runs import files, status
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
 from a3c_ps.runs.folder import RunConfig, RunFolder
 from a3c_ps.runs.logs import TaskLog
-from a3c_ps.runs.video import Video, videos_in
+from a3c_ps.runs.video import Video, recordings_in
 
 
 def save(checkpoints, steps, seconds=0.0, scores=(), size=8, **settings):
@@ -141,7 +141,7 @@ def test_a_video_is_webm_that_decodes(tmp_path):
     video = Video(tmp_path / "step-5.webm", 15)
     for _ in range(6):
         video.add(np.full((210, 161, 3), (255, 0, 0), np.uint8))
-    assert videos_in(tmp_path) == []
+    assert recordings_in(tmp_path) == []
     video.close()
     assert b"webm" in video.path.read_bytes()[:64]
     assert b"V_VP8" in video.path.read_bytes()
