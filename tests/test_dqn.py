@@ -62,7 +62,7 @@ def test_pixels_are_learnt_from():
 
 @pytest.mark.parametrize("given", [{"mode": "shared"}, {"mode": "ensemble", "tightening": True}])
 def test_negative_values_are_learnt_through_time_limits(given):
-    steady = {"layer_norm": False, "learning_rate_schedule": "linear", "replay_size": 1000}
+    steady = {"input_norm": "scale", "learning_rate_schedule": "linear", "replay_size": 1000}
     job = trained("toys:Toll-v0", 3000, **steady | given)
     np.testing.assert_allclose(values_of(job, [[1]]), -1 / (1 - 0.5), atol=0.1)
 
