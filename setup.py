@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "a3c_ps/__init__.py").read_text())[0]
-# Bounded above because cluster/remote.py imports one name that is not public.
+# Bounded above because cluster/remote.py and cluster/opening.py use what is not public.
 TENSORFLOW = ">=2.22,<2.23"
 
 setup(
@@ -20,6 +20,7 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "ale-py>=0.12.1",
+        "grpcio>=1.60",
         "gymnasium[classic-control]>=1.4",  # The extra draws CartPole's videos.
         "jinja2>=3.1",
         "keras>=3.10",

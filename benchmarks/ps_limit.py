@@ -33,11 +33,14 @@ def client(index: int, orders: Connection) -> None:
 
     from a3c_ps.cluster.control import Control
     from a3c_ps.cluster.layout import Group, Layout
+    from a3c_ps.cluster.opening import why_closed
     from a3c_ps.cluster.remote import RemoteHome
     from a3c_ps.cluster.states import Phase
     from a3c_ps.cluster.store import Store
     from a3c_ps.config.settings import OptimizerSettings
 
+    while why_closed(ADDRESS):
+        time.sleep(0.1)
     control = Control(RemoteHome([ADDRESS]), f"worker-{index}")
     while not control.has_started():
         time.sleep(0.1)

@@ -22,7 +22,7 @@ from a3c_ps.runs import status
 from a3c_ps.runs.folder import RunFolder
 from a3c_ps.runtime.prepare import open_run
 
-MATCH, LAMP = "toys:Match-v0", "toys:Lamp-v0"
+MATCH, LAMP, DAYLIGHT = "toys:Match-v0", "toys:Lamp-v0", "toys:Daylight-v0"
 TINY = {"width": 12, "height": 12, "dense_sizes": "16", "envs_per_worker": 4, "t_max": 8}
 
 
@@ -162,6 +162,29 @@ def test_fine_tuning_starts_from_the_source_and_renews_a_head_that_differs(match
     other = Solo("toys:Pair-v0", init_from=path).first
     changed = {name for name in other if not np.array_equal(other[name], theirs[name])}
     assert changed == {"weights/policy/logits/kernel", "weights/policy/logits/bias"}
+
+
+@pytest.mark.parametrize("flag", ["columns", "init_from"])
+def test_a_source_can_see_a_new_task_through_that_tasks_statistics(lamp, flag, caplog):
+    source, path = lamp
+    given = TINY | {flag: path}
+    blinded = Solo(DAYLIGHT, **given).first
+    assert "Consider --nosource_statistics" in caplog.text
+    caplog.clear()
+    assert Solo(LAMP, **TINY, **{flag: path}).first
+    solo = Solo(DAYLIGHT, source_statistics=False, **given)
+    first, theirs = solo.first, source.store.read()
+    assert not caplog.text
+    assert (first["constants/input/mean"] != theirs["constants/input/mean"]).any()
+    if flag == "init_from":
+        assert (blinded["constants/input/mean"] == theirs["constants/input/mean"]).all()
+        return
+    unread = {"constants/column_0/input/mean": np.zeros_like(first["constants/input/mean"])}
+    assert (outputs(solo.settings, first) == outputs(solo.settings, first | unread)).all()
+    settings, checkpoint = earlier_run(solo.settings, checkpoint_of(solo), 0)
+    assert (outputs(settings, checkpoint.tensors) == outputs(settings, theirs)).all()
+    with pytest.raises(UsageError, match="--frame_differences is False there and True here"):
+        Solo(LAMP, source_statistics=False, frame_differences=True, **given)
 
 
 def test_fine_tuning_a_progressive_run_keeps_its_columns(match, tmp_path):

@@ -1,18 +1,22 @@
 """The store against NumPy, in one process and on real ps tasks."""
 
 import dataclasses
+import signal
 import subprocess
 import sys
 import threading
 
 import numpy as np
 import pytest
+from harness import until
 
 from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.home import LocalHome
 from a3c_ps.cluster.layout import Group, Layout
+from a3c_ps.cluster.opening import why_closed
 from a3c_ps.cluster.states import Phase, ReplacedError
 from a3c_ps.cluster.store import Store
+from a3c_ps.cluster.topology import why_unreachable
 from a3c_ps.config.settings import OptimizerSettings
 from a3c_ps.errors import RunError
 
@@ -78,6 +82,7 @@ def check_remote(addresses):
     """Runs in a process of its own, since connecting changes a process for good."""
     from a3c_ps.cluster.remote import RemoteHome
 
+    until(lambda: not any(map(why_closed, addresses)), "the ps tasks")
     home = RemoteHome(addresses)
     while not Control(home, "worker-0").has_started():
         pass
@@ -99,6 +104,23 @@ def test_updates_on_two_real_ps_tasks_equal_numpy(lab):
     script = "import os, sys, test_store; test_store.check_remote(sys.argv[1:]); os._exit(0)"
     client = lab.spawn(sys.executable, "-c", script, *hosts.partition("=")[2].split(","))
     assert client.wait() == 0, client.stderr
+
+
+def test_only_a_server_that_has_been_its_own_client_is_open(lab):
+    address = lab.ps_hosts().partition("=")[2]
+    script = (
+        "import sys, time, tensorflow as tf; from a3c_ps.cluster.opening import open_for_clients;"
+        "server = tf.distribute.Server({'ps': sys.argv[1:2]})\n"
+        "while not tf.io.gfile.exists(sys.argv[2]): time.sleep(0.1)\n"
+        "open_for_clients(sys.argv[1], server.server_def); server.join()"
+    )
+    server = lab.spawn(sys.executable, "-c", script, address, lab.path / "go")
+    until(lambda: not why_unreachable(address), "the port")
+    until(lambda: why_closed(address) == "it is starting, or is not a ps", "a refusal")
+    (lab.path / "go").touch()
+    until(lambda: not why_closed(address), "the opening")
+    server.signal(signal.SIGSTOP)
+    assert why_closed(address) == "it does not answer"
 
 
 def test_concurrent_pushes_are_all_applied():

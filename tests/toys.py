@@ -147,6 +147,14 @@ class Lamp(Match):
         return image
 
 
+class Daylight(Lamp):
+    """`Lamp` on a white ground."""
+
+    def show(self):
+        image = super().show()
+        return np.where(image.any(axis=2, keepdims=True), image, np.uint8(255))
+
+
 class Aim(Match):
     """`Match` with a real number: a step pays 1 less its distance from the number shown."""
 
@@ -209,7 +217,20 @@ class Endless(Match):
     observation_space = spaces.Sequence(spaces.Discrete(3))
 
 
-for toy in (Match, Paced, Memory, ThreeLives, Lamp, Aim, Pair, Hues, Nested, Switches, Endless):
+for toy in (
+    Match,
+    Paced,
+    Memory,
+    ThreeLives,
+    Lamp,
+    Daylight,
+    Aim,
+    Pair,
+    Hues,
+    Nested,
+    Switches,
+    Endless,
+):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Forever-v0", Forever, max_episode_steps=3)
 gymnasium.register("Road-v0", Road, max_episode_steps=40)

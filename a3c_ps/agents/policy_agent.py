@@ -89,8 +89,7 @@ class PolicyAgent(GameAgent[PolicySettings]):
 
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         weights = Policy(self.settings, self.spec, random).weights
-        if not self.settings.init_from:
-            weights.write(first_constants(self.settings, weights, random))
+        weights.write(first_constants(self.settings, weights, random))
         values, trainable = weights.read(), weights.shapes(trainable=True)
         frozen, inherited = inherit(self.settings, self.spec)
         if frozen != self.settings.frozen:

@@ -5,6 +5,7 @@ any mixture of ordinary and progressive sources fits, and a column that two shar
 """
 
 import dataclasses
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,7 +25,11 @@ from a3c_ps.runs import status
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
 from a3c_ps.runs.folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 _INPUT = "input/"  # The input statistics.
+_MEAN = f"{_INPUT}mean"
+_LARGE_OFFSET = 1.0  # In its own task, a network's inputs spread by 0.5 (images) or 1.
 _SHAPE = "the shape of an observation"
 
 
@@ -79,6 +84,7 @@ def inherit(settings: ActorCriticSettings, spec: EnvSpec) -> Inheritance:
 def fitting(inherited: Tensors, fresh: Tensors, settings: ActorCriticSettings) -> Tensors:
     """Those of `inherited` that replace a new network's `fresh` tensors."""
     fits = {n: v for n, v in inherited.items() if n in fresh and v.shape == fresh[n].shape}
+    _warn_of_other_inputs(fits, fresh, settings)
     for name in sorted((inherited | fresh).keys() - fits.keys()):
         is_frozen = name.startswith("column_")
         may_differ = re.match(r"(logits|means)|column/log_spread|\w+_lateral", name)
@@ -87,7 +93,7 @@ def fitting(inherited: Tensors, fresh: Tensors, settings: ActorCriticSettings) -
                 f"A source does not fit the network in {name}. Has the code of "
                 f"--network={settings.network} changed since it was trained?"
             )
-    return fits
+    return fits if settings.source_statistics else _without(_INPUT, fits)
 
 
 def earlier_run(
@@ -115,6 +121,26 @@ def earlier_run(
         tensors |= prefixed(CONSTANTS + column_prefix(new), columns[old].tensors)
     progress = dataclasses.replace(checkpoint.progress, steps=record.steps)
     return settings_from(record.settings | {"frozen": frozen}), Checkpoint(progress, tensors)
+
+
+def _without(prefix: str, tensors: Tensors) -> Tensors:
+    return {name: value for name, value in tensors.items() if not name.startswith(prefix)}
+
+
+def _warn_of_other_inputs(
+    inherited: Tensors, fresh: Tensors, settings: ActorCriticSettings
+) -> None:
+    if not settings.source_statistics or settings.input_norm != "standardize":
+        return
+    for prefix in (n.removesuffix(_MEAN) for n in inherited if n.endswith(_MEAN)):
+        offsets = (fresh[_MEAN] - inherited[prefix + _MEAN]) * inherited[f"{prefix}{_INPUT}scale"]
+        if (size := np.sqrt(np.mean(np.square(offsets)))) > _LARGE_OFFSET:
+            log.warning(
+                "This task's inputs are %.1f off centre for %s, which can drown what it has "
+                "learnt. Consider --nosource_statistics.",
+                size,
+                prefix.strip("/").replace("_", " ") or "--init_from",
+            )
 
 
 def _named_sources(settings: ActorCriticSettings) -> Iterator[tuple[str, str]]:
@@ -187,8 +213,8 @@ def _check_fit(settings: ActorCriticSettings, spec: EnvSpec, source: _Column, wh
     """Columns must have the same layers. With `whole`, those must also compute the same."""
     theirs = settings_from(source.record.settings)
     assert isinstance(theirs, ActorCriticSettings)
-    there, here = _structure(theirs, whole), _structure(settings, whole)
-    there[_SHAPE] = (theirs.frame_stack, *source.tensors[f"{_INPUT}mean"].shape)
+    there, here = (_structure(s, whole, settings.source_statistics) for s in (theirs, settings))
+    there[_SHAPE] = (theirs.frame_stack, *source.tensors[_MEAN].shape)
     here[_SHAPE] = spec.shape
     if whole and source.record.parents:
         for name in ("laterals", "adapter_width"):
@@ -200,10 +226,12 @@ def _check_fit(settings: ActorCriticSettings, spec: EnvSpec, source: _Column, wh
         raise UsageError("; ".join(differences) + ".")
 
 
-def _structure(settings: ActorCriticSettings, whole: bool) -> dict[str, object]:
+def _structure(settings: ActorCriticSettings, whole: bool, own_inputs: bool) -> dict[str, object]:
     architecture = settings.architecture()
     names = ["network", "lstm", "shared_torso", "head_size"]
-    names += ["input_norm", "input_scale", "input_clip", "frame_differences", "layer_norm"] * whole
+    if whole or not own_inputs:
+        names += ["input_norm", "input_scale", "input_clip", "frame_differences"]
+    names += ["layer_norm"] * whole
     structure = {f"--{name}": getattr(settings, name) for name in names} | {
         "--conv_padding": architecture.padding,
         "--dense_sizes": ",".join(map(str, architecture.dense)),

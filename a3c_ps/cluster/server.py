@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from a3c_ps.cluster.control import NUMBERS, TEXTS
 from a3c_ps.cluster.home import CONTAINER
+from a3c_ps.cluster.opening import open_for_clients
 from a3c_ps.cluster.topology import Task, split_address
 from a3c_ps.errors import RunError
 
@@ -26,6 +27,7 @@ class ParameterServer:
             self._server = tf.distribute.Server(cluster, "ps", task.index, config=config)
         except tf.errors.OpError:
             raise RunError(f"Cannot listen on port {port}: is another program using it?") from None
+        open_for_clients(f"localhost:{port}", self._server.server_def)
 
         # The server's variables are out of reach of this process's eager context, but not of a
         # session that targets the server.

@@ -66,6 +66,11 @@ class TransferSettings(ColumnSettings):
         fixed=True,
     )
     init_from: str = setting("", "A finished run whose weights to start from.", fixed=True)
+    source_statistics: bool = setting(
+        True,
+        "Earlier runs see this task through their own input statistics, not this task's.",
+        fixed=True,
+    )
     random_columns: bool = setting(
         False, "Give the frozen columns untrained weights, as a control.", fixed=True
     )

@@ -17,7 +17,7 @@ class ActorCritic:
     def __init__(
         self, settings: TransferSettings, spec: EnvSpec, random: np.random.Generator | None = None
     ) -> None:
-        self.spec = spec
+        self.spec, self._source_statistics = spec, settings.source_statistics
         initial = Initializers(settings.initializer, random)
         head = Head("logits", spec.actions.outputs)
         if isinstance(spec.actions, Continuous):
@@ -66,8 +66,10 @@ class ActorCritic:
         self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor | None = None
     ) -> list[Pass]:
         passes: list[Pass] = []
-        start = 0
+        start, shared = 0, self.column.normalize(observations)
         for column, parents in zip(self.columns.values(), self._parents, strict=True):
             own, start = state[:, start : start + column.state_size], start + column.state_size
-            passes.append(column.run(observations, own, ended, [passes[j] for j in parents]))
+            is_own = self._source_statistics and column is not self.column
+            inputs = column.normalize(observations) if is_own else shared
+            passes.append(column.run(inputs, own, ended, [passes[j] for j in parents]))
         return passes

@@ -64,14 +64,16 @@ class Column(keras.Model):
 
     def run(
         self,
-        observations: tf.Tensor,
+        inputs: tf.Tensor,
         state: tf.Tensor,
         ended: tf.Tensor | None,
         parents: Sequence[Pass],
     ) -> Pass:
-        """One step of B games; or with [T, B] `ended`, T steps of them, as T * B rows."""
+        """One step of B games; or with [T, B] `ended`, T steps of them, as T * B rows.
+
+        `inputs` come from this column's `normalize`, or another's.
+        """
         done = Pass(parents, state)
-        inputs = self.normalize(observations)
         hidden = for_value = self._apply(self.torso, inputs, done, is_first=True)
         if self.core:
             hidden = self._add_lateral(self.core, hidden, flat(hidden), done)

@@ -110,6 +110,7 @@ def _live(orders: Orders, context: Context) -> None:
 def _connect(task: Task, context: Context, finished: bool = False) -> "Control":
     """The chief of a `finished` run only looks for ps tasks to tell, and they may have left."""
     from a3c_ps.cluster.control import Control
+    from a3c_ps.cluster.opening import why_closed
     from a3c_ps.cluster.remote import RemoteHome
 
     farewell_at = time.monotonic() + min(_FAREWELL_SECONDS, context.options.wait_timeout / 2)
@@ -118,7 +119,7 @@ def _connect(task: Task, context: Context, finished: bool = False) -> "Control":
         if finished and time.monotonic() > farewell_at:
             raise LeaveError(Exit.FINISHED)
         for index, address in enumerate(task.ps_hosts):
-            if why := why_unreachable(address):
+            if why := why_unreachable(address) or why_closed(address):
                 return f"ps {index} ({address}: {why})"
         return None
 
