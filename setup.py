@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "a3c_ps/__init__.py").read_text())[0]
-# Bounded above because cluster/remote.py and cluster/opening.py use what is not public.
+# Bounded above because compiled.py, cluster/remote.py and cluster/opening.py use undocumented parts.
 TENSORFLOW = ">=2.22,<2.23"
 
 setup(

@@ -1,5 +1,6 @@
 """A TensorFlow function with one fixed signature."""
 
+import contextvars
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,23 @@ import tensorflow as tf
 # stop all threads at a moment of the garbage collector's choosing. There, none is ever freed.
 _KEPT: list[object] = []
 _in_cluster = False
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
 
 
 def keep_all_functions() -> None:
     global _in_cluster
     _in_cluster = True
+
+
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Has XLA make one kernel of `function`, once per shape, within a `Compiled` only.
+
+    Exports thus hold plain operations. XLA's convolutions are slower than oneDNN's, so this is for
+    chains of element-wise operations.
+    """
+    return (
+        tf.function(function, autograph=False, jit_compile=True) if _is_tracing.get() else function
+    )
 
 
 class Compiled:
@@ -23,10 +36,16 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], *signature: tf.TensorSpec) -> None:
         self._function = tf.function(function, autograph=False)
         self._signature = signature
+        self._inference: Any = None
+        self._captured: list[tf.Tensor] = []
 
     @functools.cached_property
     def concrete(self) -> Any:
-        concrete = self._function.get_concrete_function(*self._signature)
+        token = _is_tracing.set(True)
+        try:
+            concrete = self._function.get_concrete_function(*self._signature)
+        finally:
+            _is_tracing.reset(token)
         if _in_cluster:
             _KEPT.append((self._function, concrete))
         return concrete
@@ -37,4 +56,9 @@ class Compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         pairs = zip(arguments, self._signature, strict=True)
-        return self.concrete(*(tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs))
+        tensors = [tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs]
+        if self._inference:  # Binding the arguments would take as long as a small network does.
+            return self._inference.call_preflattened(tensors + self._captured)
+        results = self.concrete(*tensors)  # It checks their shapes, once.
+        self._captured, self._inference = self.concrete.captured_inputs, self.concrete.inference_fn
+        return results

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from inprocess import Solo, settings_for
+from inprocess import Solo, saved, settings_for
 
 from a3c_ps.agents.a3c import Learner
 from a3c_ps.config.architectures import ARCHITECTURES
@@ -138,6 +138,19 @@ def test_accumulated_and_separate_gradients_add_up():
     apart = gradient(rollouts[:1], separate_optimizers=True)
     assert len(apart) == 2
     np.testing.assert_allclose(apart.sum(axis=0), first[0], **close)
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"lstm": True, "shared_torso": False, "separate_optimizers": True}]
+)
+def test_reused_activations_give_the_same_gradient(tmp_path, given):
+    given = given | {"width": 12, "height": 12, "envs_per_worker": 3, "t_max": 12, "lstm_size": 8}
+    given["columns"] = saved(Solo("toys:Lamp-v0", 1, **given).train(), tmp_path / "source")
+    reused, afresh = (
+        Solo("toys:Lamp-v0", 1, reuse_activations=reuse, **given).train() for reuse in (True, False)
+    )
+    assert np.count_nonzero(afresh.gradients[0]) > 1000
+    np.testing.assert_allclose(reused.gradients, afresh.gradients, rtol=1e-3, atol=1e-6)
 
 
 def test_the_loop_accumulates_clips_and_follows_its_schedules():

@@ -11,7 +11,8 @@ from a3c_ps.agents.policy_agent import PolicyAgent
 from a3c_ps.cluster.layout import POLICY, Group
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.a3c import A3CSettings
-from a3c_ps.networks.policy import Policy, merge_time
+from a3c_ps.networks.policy import Policy, PolicyOutput, merge_time
+from a3c_ps.networks.recall import Recall
 from a3c_ps.rl import losses
 from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_by_norm, clip_elements
@@ -27,7 +28,8 @@ class A3C(PolicyAgent[A3CSettings]):
     def work(self, job: Job) -> None:
         settings = self.settings
         envs, policy = self.start_worker(job)
-        actor, learner = Actor(settings, envs, policy, job), Learner(settings, policy)
+        learner = Learner(settings, policy)
+        actor = Actor(settings, envs, policy, job, act=learner.act)
         while job.keep_going():
             now = job.scheduled()
             for _ in range(settings.rollouts_per_update):
@@ -52,15 +54,33 @@ class Learner:
         self._total: np.ndarray | None = None
         seen = (*policy.sequence_signature, tf.TensorSpec((None, None, space.width), space.dtype))
         rows = tf.TensorSpec((None, None))
-        self._gradients = Compiled(self._gradients_op, *seen, rows, rows, tf.TensorSpec(()))
+        # Recording gains nothing on a small network, and is slow for one game: see `forward`.
+        worth_it = policy.model.spec.is_image and settings.envs_per_worker > 1
+        self._records = settings.reuse_activations and worth_it and not settings.vtrace
+        self._activations: list[list[tf.Tensor]] = []  # By step, then by layer.
+        recorded = policy.recorded_signature() if self._records else []
+        self._gradients = Compiled(
+            self._gradients_op, *seen, rows, rows, tf.TensorSpec(()), *recorded
+        )
         self._review = Compiled(self._review_op, *seen, tf.TensorSpec((None, None, space.outputs)))
 
+    def act(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
+        if not self._records:
+            return self._policy(observations, state)
+        output, activations = self._policy.recording(observations, state)
+        self._activations.append(activations)
+        return output
+
     def accumulate(self, rollout: Rollout, entropy_cost: float) -> dict[str, float]:
-        """Returns the loss's terms, as means per step."""
+        """Of the rollout that `act` has just played. Returns the loss's terms, as means."""
         advantages, targets = self._estimate(rollout)
         if self._settings.standardize_advantages:
             advantages = standardize(advantages)
-        gradients, terms = self._gradients(*_seen(rollout), advantages, targets, entropy_cost)
+        recorded = [tf.concat(steps, axis=0) for steps in zip(*self._activations, strict=True)]
+        self._activations.clear()
+        gradients, terms = self._gradients(
+            *_seen(rollout), advantages, targets, entropy_cost, *recorded
+        )
         self._total = gradients.numpy() if self._total is None else self._total + gradients.numpy()
         return dict(zip(_TERMS, terms.numpy().tolist(), strict=True))
 
@@ -109,9 +129,10 @@ class Learner:
         advantages: tf.Tensor,
         targets: tf.Tensor,
         entropy_cost: tf.Tensor,
+        *recorded: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        settings, weights = self._settings, self._policy.weights
-        outputs, values = self._policy.model.unroll(observations, state, ended)
+        settings, weights, recall = self._settings, self._policy.weights, Recall(recorded)
+        outputs, values = self._policy.model.unroll(observations, state, ended, recall)
         policy = distribution(self._space, outputs, settings.probability_epsilon)
         policy_loss = losses.policy_gradient_loss(policy, *map(merge_time, (actions, advantages)))
         value_loss, entropy = losses.value_loss(values, merge_time(targets)), policy.entropy()
@@ -122,7 +143,9 @@ class Learner:
             totals = [tf.reduce_sum(part) for part in parts]
         else:
             totals = [tf.reduce_mean(part) / settings.rollouts_per_update for part in parts]
-        gradients = [weights.flatten(tf.gradients(total, weights.trainable)) for total in totals]
+        gradients = [
+            weights.flatten(recall.gradients(total, weights.trainable)) for total in totals
+        ]
         terms = [tf.reduce_mean(term) for term in (policy_loss, value_loss, entropy)]
         return tf.stack(gradients), tf.stack(terms)
 

@@ -1,5 +1,6 @@
 """Plays a batch of games with a local policy, and collects rollouts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from a3c_ps.agents.base import Job
 from a3c_ps.agents.exploration import CountBonus
 from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, Scoreboard
-from a3c_ps.networks.policy import Policy
+from a3c_ps.networks.policy import Policy, PolicyOutput
 from a3c_ps.rl.whims import Whims
 
 _LATERALS_EVERY = 4  # Rollouts. Measuring them costs about as much as a step.
@@ -38,9 +39,13 @@ class Actor:
         policy: Policy,
         job: Job,
         whims: Whims | None = None,
+        act: Callable[[np.ndarray, np.ndarray], PolicyOutput] | None = None,
     ) -> None:
-        """`whims` need a learner that corrects for the policy that acted."""
-        self._whims = whims
+        """`whims` need a learner that corrects for the policy that acted.
+
+        `act` stands in for `policy` at each step that enters a rollout.
+        """
+        self._whims, self._act = whims, act or policy
         self._settings, self._envs, self._policy, self._job = settings, envs, policy, job
         self._scoreboard = Scoreboard(envs.count)
         self._bonus = CountBonus(settings, job) if settings.pseudo_counts else None
@@ -55,7 +60,7 @@ class Actor:
             self._job.record_terms(self._policy.lateral_terms(self._observations, self._state))
         self._rollouts += 1
         for t in range(length):
-            outputs, values, state = self._policy(self._observations, self._state)
+            outputs, values, state = self._act(self._observations, self._state)
             if self._whims:
                 outputs = self._whims.apply(outputs, self._job.random)
             actions = self._envs.spec.actions.sample(outputs, self._job.random)

@@ -108,6 +108,9 @@ class A3CSettings(ActorCriticSettings):
     loss_reduction: str = setting(
         "mean", "How the losses of an update's steps combine.", choices=("mean", "sum")
     )
+    reuse_activations: bool = setting(
+        True, "Keep the acting passes' activations for the gradient: faster, but takes memory."
+    )
     separate_optimizers: bool = setting(
         False, "Clip and apply the policy and value gradients apart, each with its own slots."
     )

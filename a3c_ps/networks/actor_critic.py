@@ -7,6 +7,7 @@ from a3c_ps.config.transfer import Head, TransferSettings, column_prefix
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.column import Column, Pass
 from a3c_ps.networks.laterals import share
+from a3c_ps.networks.recall import Tap
 from a3c_ps.networks.torsos import Initializers
 from a3c_ps.rl.action_spaces import Continuous
 
@@ -37,20 +38,20 @@ class ActorCritic:
                 column.trainable = False
 
     def call(
-        self, observations: tf.Tensor, state: tf.Tensor
+        self, observations: tf.Tensor, state: tf.Tensor, tap: Tap | None = None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """One step of B games: the policy's outputs [B, A], values [B] and the next state."""
-        passes = self._run(observations, state)
+        passes = self._run(observations, state, tap=tap)
         return passes[-1].outputs, passes[-1].values, tf.concat([p.state for p in passes], axis=1)
 
     def unroll(
-        self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor
+        self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor, tap: Tap | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Outputs [T * B, A] and values [T * B] of [T, B, ...] observations, from `state`.
 
         `ended` is [T, B]: the state is zeroed after each step where it is true.
         """
-        last = self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended)[-1]
+        last = self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended, tap)[-1]
         return last.outputs, last.values
 
     def lateral_terms(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -63,7 +64,11 @@ class ActorCritic:
         return terms
 
     def _run(
-        self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor | None = None
+        self,
+        observations: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor | None = None,
+        tap: Tap | None = None,
     ) -> list[Pass]:
         passes: list[Pass] = []
         start, shared = 0, self.column.normalize(observations)
@@ -71,5 +76,5 @@ class ActorCritic:
             own, start = state[:, start : start + column.state_size], start + column.state_size
             is_own = self._source_statistics and column is not self.column
             inputs = column.normalize(observations) if is_own else shared
-            passes.append(column.run(inputs, own, ended, [passes[j] for j in parents]))
+            passes.append(column.run(inputs, own, ended, [passes[j] for j in parents], tap))
         return passes

@@ -11,6 +11,7 @@ from a3c_ps.config.transfer import Head, TransferSettings
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.laterals import Adapter
+from a3c_ps.networks.recall import Tap
 from a3c_ps.networks.torsos import HIDDEN_GAIN, Dense, Initializers, flat, torso_layers
 
 _POLICY_GAIN = 0.01  # So that the first policy is close to uniform.
@@ -23,6 +24,7 @@ class Pass:
 
     parents: Sequence["Pass"]  # The same, of the columns that it reads.
     state: tf.Tensor
+    tap: Tap | None
     outputs: tf.Tensor = None  # [N, A]
     values: tf.Tensor = None  # [N]
     inputs: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)  # By layer.
@@ -68,12 +70,13 @@ class Column(keras.Model):
         state: tf.Tensor,
         ended: tf.Tensor | None,
         parents: Sequence[Pass],
+        tap: Tap | None,
     ) -> Pass:
         """One step of B games; or with [T, B] `ended`, T steps of them, as T * B rows.
 
         `inputs` come from this column's `normalize`, or another's.
         """
-        done = Pass(parents, state)
+        done = Pass(parents, state, tap)
         hidden = for_value = self._apply(self.torso, inputs, done, is_first=True)
         if self.core:
             hidden = self._add_lateral(self.core, hidden, flat(hidden), done)
@@ -100,11 +103,12 @@ class Column(keras.Model):
     ) -> tf.Tensor:
         """The first layer of all reads only the observation, and so has no lateral."""
         for layer in layers:
-            if isinstance(layer, Dense | keras.layers.Conv2D) and not is_first:
-                x = self._add_lateral(layer, x, layer(x), done)
-            else:
-                x = layer(x)
-            is_first = False
+            own = layer(x)
+            if isinstance(layer, Dense | keras.layers.Conv2D):
+                if done.tap and layers in (self.torso, self.value_torso):
+                    own = done.tap(own)
+                own = own if is_first else self._add_lateral(layer, x, own, done)
+            x, is_first = own, False
         return x
 
     def _add_lateral(self, layer: Layer, x: tf.Tensor, own: tf.Tensor, done: Pass) -> tf.Tensor:

@@ -5,7 +5,9 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
+from a3c_ps.compiled import fused
 from a3c_ps.config.games import NetworkSettings
 from a3c_ps.envs.base import EnvSpec
 
@@ -31,6 +33,7 @@ class Normalize(keras.layers.Layer):
         super().__init__(name="input", autocast=False)
         standardize = settings.input_norm == "standardize"
         self._clip = settings.input_clip if standardize else 0
+        self._is_image = spec.is_image
         self._differences = settings.frame_differences and spec.shape[0] > 1
         self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
         places = spec.shape[1:3]
@@ -40,7 +43,11 @@ class Normalize(keras.layers.Layer):
         self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
 
     def call(self, observations: Any) -> Any:
-        frames = (keras.ops.cast(observations, "float32") - self.mean) * self.scale
+        normalize = fused(self._normalize) if self._is_image else self._normalize
+        return normalize(observations, *map(tf.convert_to_tensor, (self.mean, self.scale)))
+
+    def _normalize(self, observations: Any, mean: Any, scale: Any) -> Any:
+        frames = (keras.ops.cast(observations, "float32") - mean) * scale
         if self._clip:
             frames = keras.ops.clip(frames, -self._clip, self._clip)
         if self._differences:

@@ -10,6 +10,7 @@ from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.errors import RunError
 from a3c_ps.networks.actor_critic import ActorCritic
+from a3c_ps.networks.recall import Record, Tap
 from a3c_ps.networks.weights import Weights
 
 
@@ -31,6 +32,7 @@ class Policy:
             tf.TensorSpec((None, self.model.state_size), name="state"),
         )
         self.forward = Compiled(self._forward, *step)
+        self._recording = Compiled(self._recording_op, *step)
         self.lateral_terms = Compiled(self.model.lateral_terms, *step)
         # The arguments of `model.unroll`.
         self.sequence_signature = (
@@ -43,21 +45,48 @@ class Policy:
         return np.zeros((count, self.model.state_size), np.float32)
 
     def __call__(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
-        joined = forward(self.forward, observations, state)
+        return self._split(forward(self.forward, observations, state))
+
+    def recording(
+        self, observations: np.ndarray, state: np.ndarray
+    ) -> tuple[PolicyOutput, list[tf.Tensor]]:
+        """Also returns the activations, for a `Recall`."""
+        joined, *activations = self._recording(observations, state)
+        return self._split(_finite(joined.numpy())), activations
+
+    def recorded_signature(self) -> list[tf.TensorSpec]:
+        return list(map(tf.TensorSpec.from_tensor, self._recording.concrete.outputs[1:]))
+
+    def _split(self, joined: np.ndarray) -> PolicyOutput:
         actions = self.model.spec.actions.outputs
         return PolicyOutput(joined[:, :actions], joined[:, actions], joined[:, actions + 1 :])
 
-    def _forward(self, observations: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        outputs, values, state = self.model.call(observations, state)
+    def _recording_op(self, observations: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
+        record = Record()
+        return [self._forward(observations, state, record), *record.outputs]
+
+    def _forward(
+        self, observations: tf.Tensor, state: tf.Tensor, tap: Tap | None = None
+    ) -> tf.Tensor:
+        outputs, values, state = self.model.call(observations, state, tap)
         return tf.concat([outputs, values[:, None], state], axis=1)  # One fetch costs less than 3.
 
 
 def forward(network: Compiled, *batches: np.ndarray) -> np.ndarray:
     """Calls a network that gives one row per input."""
     count = len(batches[0])
-    if count == 1:  # oneDNN multiplies one row about 15 times as slowly as two.
-        batches = tuple(batch.repeat(2, axis=0) for batch in batches)
-    rows: np.ndarray = network(*batches).numpy()[:count]
+    if (padded := _padded(count)) > count:
+        batches = tuple(batch[np.arange(padded) % count] for batch in batches)
+    return _finite(network(*batches).numpy()[:count])
+
+
+def _padded(count: int) -> int:
+    """Kernels are built for each size of batch, and kept. This leaves 16 sizes per doubling."""
+    unit = 1 << max(0, count.bit_length() - 5)
+    return max(2, -(-count // unit) * unit)  # oneDNN is 15 times as slow on one row as on two.
+
+
+def _finite(rows: np.ndarray) -> np.ndarray:
     if not np.isfinite(rows).all():
         raise RunError("The network's output is not finite: try a lower --learning_rate")
     return rows
