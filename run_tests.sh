@@ -8,6 +8,7 @@ scripts/ensure_venv.sh dev
 export PATH=$PWD/.venv/bin:$PATH
 ruff check .
 ruff format --check .
+lint-imports --no-cache
 mypy
 # More processes than cores, since the cluster tests spend much of their time waiting.
 pytest --numprocesses=3 --dist=worksteal "$@"

@@ -4,8 +4,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "a3c_ps/__init__.py").read_text())[0]
-# Bounded above because compiled.py, cluster/remote.py and cluster/opening.py use undocumented parts.
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "a3c_ps/version.py").read_text())[0]
+# Bounded above because compiled.py, remote.py and opening.py use undocumented parts.
 TENSORFLOW = ">=2.22,<2.23"
 
 setup(
@@ -39,6 +39,7 @@ setup(
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
         "dev": [
             "hypothesis",
+            "import-linter",
             "kubernetes-validate",
             "mypy",
             "pytest",

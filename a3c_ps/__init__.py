@@ -4,10 +4,9 @@ The public interface is the `a3c-ps` command, its flags, the run folder, exports
 names in `__all__` here. Every submodule is internal.
 """
 
-__version__ = "0.1.0"
-
 from a3c_ps.api import Evaluation, Policy, Result, Settings, evaluate, load_policy, train
 from a3c_ps.errors import RunError, UsageError
+from a3c_ps.version import __version__
 
 __all__ = [
     "Evaluation",

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from a3c_ps.config.fields import parse_values
+from a3c_ps.config.fields import flags_of, parse_values
 from a3c_ps.config.options import FolderOptions, HostOptions
 from a3c_ps.config.reading import PolicyOptions, ProtocolOptions
 from a3c_ps.config.registry import settings_class
@@ -100,8 +100,8 @@ def train(
     machine.prepare_environment()
     from a3c_ps.runtime.in_caller import train_in_caller
 
-    flags = settings.flags
-    host = {f.name: flags.pop(f.name) for f in dataclasses.fields(HostOptions) if f.name in flags}
+    host = flags_of(settings.flags, HostOptions)
+    flags = {name: value for name, value in settings.flags.items() if name not in host}
     where = FolderOptions(logdir=None if logdir is None else os.fspath(logdir), reset=reset)
     folder, code = train_in_caller(flags, where, HostOptions(**host))
     final = status.read_status(folder)
@@ -153,7 +153,5 @@ def _open(logdir: str | os.PathLike[str], **flags: Value) -> "SavedRun":
     from a3c_ps.runtime.saved import open_saved
 
     values = parse_values({"logdir": logdir, **flags}, PolicyOptions, ProtocolOptions)
-    own = {
-        f.name: values.pop(f.name) for f in dataclasses.fields(PolicyOptions) if f.name in values
-    }
-    return open_saved(PolicyOptions(**own), values).of_one_game()
+    options = PolicyOptions(**flags_of(values, PolicyOptions))
+    return open_saved(options, flags_of(values, ProtocolOptions)).of_one_game()

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,16 @@ A3C_PS = (sys.executable, "-m", "a3c_ps")
 
 
 class Launched:
-    """An `a3c-ps launch` in the background."""
+    """An `a3c-ps launch` in the background. What it prints goes to stderr."""
 
-    def __init__(self, logdir: Path, *flags: str) -> None:
+    def __init__(
+        self, logdir: Path, *flags: str, command: str = "launch", cores: Sequence[int] = ()
+    ) -> None:
         self.folder = RunFolder(logdir)
         self.started_at = time.monotonic()
-        self.process = subprocess.Popen([*A3C_PS, "launch", f"--logdir={logdir}", *flags])
+        pin = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
+        arguments = [*pin, *A3C_PS, command, f"--logdir={logdir}", *flags]
+        self.process = subprocess.Popen(arguments, stdout=sys.stderr)
 
     @property
     def is_running(self) -> bool:
@@ -62,10 +66,10 @@ class Launched:
 
 
 @contextlib.contextmanager
-def launched(logdir: Path, *flags: str) -> Iterator[Launched]:
+def launched(logdir: Path, *flags: str, **options: Any) -> Iterator[Launched]:
     if logdir.exists():
         sys.exit(f"{logdir} exists. A benchmark needs a new folder.")
-    run = Launched(logdir, *flags)
+    run = Launched(logdir, *flags, **options)
     try:
         yield run
     finally:

@@ -1,6 +1,6 @@
 """A Stable-Baselines3 agent on Pong with the nature network. Prints its steps per second.
 
-usage: peer_sb3.py a3c|ppo SECONDS dummy|subprocess [KEY=NUMBER ...]
+usage: peer_sb3.py a3c|ppo|dqn SECONDS dummy|subprocess [KEY=NUMBER ...]
 
 Runs in the peer's own virtual environment. The numbers are arguments of the agent, and `games`.
 """
@@ -11,7 +11,7 @@ import time
 
 import ale_py
 import gymnasium
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
@@ -45,7 +45,7 @@ if __name__ == "__main__":
     kind = {"dummy": DummyVecEnv, "subprocess": SubprocVecEnv}[stepping]
     games = make_atari_env("PongNoFrameskip-v4", options.pop("games"), vec_env_cls=kind)
     envs, watch = VecFrameStack(games, 4), Stopwatch(float(seconds))
-    peer = {"a3c": A2C, "ppo": PPO}[agent]
+    peer = {"a3c": A2C, "ppo": PPO, "dqn": DQN}[agent]
     peer("CnnPolicy", envs, device="cpu", **options).learn(10**9, watch)
     first, *_, last = watch.timed()
     print((last[1] - first[1]) / (last[0] - first[0]))

@@ -222,3 +222,16 @@ def test_every_launch_line_in_the_docs_parses():
     assert len(lines) >= 10
     for old, new in zip(lines[::2], lines[1::2], strict=True):
         assert parsed(old) == parsed(new)
+
+
+def test_an_agent_from_outside_the_package_learns_on_a_cluster(lab):
+    shutil.copytree(ROOT / "examples/evolution", lab.path / "evolution")
+    agent = "--agent=evolution:EvolutionSettings"
+    assert "--population=16" in lab.run("launch", agent, "--help").stdout
+    assert "needs vectors" in lab.run("launch", agent, "--env=toys:Lamp-v0", code=2).stderr
+    limits = ("--target_score=9.5", "--max_steps=200000")
+    lab.run("launch", agent, lab.logdir, "--env=toys:Match-v0", "--workers=2", "--ps=2", *limits)
+    assert lab.status()["reason"] == "target_score"
+    assert lab.rows("evals")[-1]["mean"] > 9
+    lab.run("export", lab.logdir, "--output=exported")
+    assert (lab.path / "exported/saved_model.pb").exists()

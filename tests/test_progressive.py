@@ -107,7 +107,7 @@ def test_frozen_columns_stay_as_they_were_and_are_never_pushed(lamp, agent):
 
 def test_a_scale_of_zero_is_a_plain_column(lamp):
     for scale, same in ((0.0, True), (1.0, False)):
-        solo = Solo(LAMP, columns=lamp[1], lateral_scale=scale, **TINY)
+        solo = Solo(LAMP, columns=lamp[1], lateral_scale=scale, copy_heads=not scale, **TINY)
         plain = {n: v for n, v in solo.first.items() if "lateral" not in n and "column_" not in n}
         alone = outputs(lamp[0].settings, plain)
         assert np.allclose(outputs(solo.settings, solo.first), alone, atol=1e-6) == same
@@ -144,6 +144,23 @@ def test_unrolling_recurrent_columns_equals_stepping_them(tmp_path):
 
 def test_a_progressive_network_learns(match):
     assert Solo("toys:Pair-v0", 15_000, columns=match[1], learning_rate=0.01).train().score() > 9
+
+
+@pytest.mark.parametrize("scale", [1.0, -0.1])
+def test_a_column_on_the_same_game_starts_as_its_source(match, scale, tmp_path):
+    source, path = match
+    other = saved(Solo("toys:Pair-v0", 64, t_max=4).train(), tmp_path / "other")
+    theirs = outputs(source.settings, source.store.read())
+    for copy in (True, False):
+        given = {"columns": f"{other},{path}", "lateral_scale": scale, "copy_heads": copy}
+        solo = Solo(MATCH, **given)
+        assert np.allclose(outputs(solo.settings, solo.first), theirs, atol=1e-4) == copy
+
+
+def test_no_head_is_copied_for_a_mirrored_game(lamp):
+    for variant, copied in (("noise", True), ("hflip", False)):
+        first = Solo(LAMP, columns=lamp[1], variant=variant, **TINY).first
+        assert first["weights/policy/logits/kernel"].any() != copied
 
 
 def test_random_columns_keep_only_the_input_statistics(match):

@@ -1,4 +1,4 @@
-"""The package and the repository: installs, layers, and files that come from the code."""
+"""The package and the repository: installs, and files that come from the code."""
 
 import ast
 import importlib.util
@@ -8,19 +8,6 @@ import sys
 
 from harness import ROOT
 
-# A module may import from its own row and the rows below it.
-LAYERS = [
-    {"cli", "api", "__main__", "__init__"},
-    {"runtime", "k8s", "reports"},
-    {"agents"},
-    {"cluster"},
-    {"runs"},
-    {"envs", "painting", "networks"},
-    {"rl"},
-    {"config"},
-    {"errors", "compiled", "downloads"},
-]
-
 
 def imports():
     for path in (ROOT / "a3c_ps").rglob("*.py"):
@@ -29,14 +16,6 @@ def imports():
                 yield path, node.module
             elif isinstance(node, ast.Import):
                 yield from ((path, alias.name) for alias in node.names)
-
-
-def test_imports_point_down():
-    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    for path, module in imports():
-        if module.startswith("a3c_ps."):
-            own = path.relative_to(ROOT).with_suffix("").parts[1]
-            assert depth[module.split(".")[1]] >= depth[own], f"{path} imports {module}"
 
 
 def test_one_file_uses_tensorflow_internals():

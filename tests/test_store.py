@@ -87,6 +87,7 @@ def check_remote(addresses):
     while not Control(home, "worker-0").has_started():
         pass
     check_updates(home)
+    assert Store(Control(home, "worker-0"), Layout({})).read() == {}
     for shard in (1, 0, 0, 1):  # Placement goes by name, whatever the order of creation.
         variable = home.variable(shard, f"probe{len(home._variables)}", (), "float32")
         assert variable.device.startswith(f"/job:ps/replica:0/task:{shard}/")

@@ -26,6 +26,7 @@ from a3c_ps.config.actor_critic import ActorCriticSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec
 from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.errors import UsageError
+from a3c_ps.networks.copied_heads import copied_heads
 from a3c_ps.networks.policy import Policy
 from a3c_ps.rl.action_spaces import Choices
 
@@ -95,6 +96,7 @@ class PolicyAgent(GameAgent[PolicySettings]):
         if frozen != self.settings.frozen:
             raise UsageError("A source has changed since this run began. Start over with --reset.")
         values |= fitting(inherited, values, self.settings)
+        values |= copied_heads(self.settings, values)
         constants = {name: value for name, value in values.items() if name not in trainable}
         learnt = {name: values[name] for name in trainable}
         return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)

@@ -17,7 +17,7 @@ def random_observations(
     settings: EnvSettings, count: int, random: np.random.Generator, part: Any = slice(None)
 ) -> np.ndarray:
     """`part` indexes each observation's stack."""
-    envs = make_batch(settings, _GAMES)
+    envs = make_batch(settings, _GAMES, threads=_GAMES)
     envs.reset(random)
     rows = []
     for _ in range(-(-count // envs.count)):

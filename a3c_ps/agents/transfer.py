@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _INPUT = "input/"  # The input statistics.
 _MEAN = f"{_INPUT}mean"
-_LARGE_OFFSET = 1.0  # In its own task, a network's inputs spread by 0.5 (images) or 1.
+_LARGE_OFFSET = 1.5  # In its own task, a network's inputs spread by 0.5 (images) or 1.
 _SHAPE = "the shape of an observation"
 
 

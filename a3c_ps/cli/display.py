@@ -1,9 +1,7 @@
 """A run's progress on stderr: one live line on a terminal, plain lines elsewhere."""
 
 import contextlib
-import logging
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,42 +14,31 @@ from rich.text import Text
 from a3c_ps.config.settings import Settings
 from a3c_ps.runs import status
 from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.progress import progress_line
-
-log = logging.getLogger(__name__)
+from a3c_ps.runs.progress import at_most_every, progress_line, progress_logger
 
 _LIVE_EVERY = 0.5
-_PLAIN_EVERY = 10.0
 
 
 @contextlib.contextmanager
 def progress_display(folder: RunFolder, settings: Settings) -> Iterator[Callable[[], None]]:
     """Yields a function to call often."""
     console = Console(file=sys.stderr)
-    live = None
-    if sys.stderr.isatty() and console.is_interactive:
-        live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
-        live.start()
-    due = time.monotonic() + (0 if live else _PLAIN_EVERY)
+    if not (sys.stderr.isatty() and console.is_interactive):
+        yield progress_logger(folder, settings)
+        return
+    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
 
-    def refresh() -> None:
-        nonlocal due
-        if time.monotonic() < due:
-            return
-        due = time.monotonic() + (_LIVE_EVERY if live else _PLAIN_EVERY)
-        current = status.read_status(folder)
-        if live:
-            with contextlib.suppress(OSError):  # The terminal is gone.
-                live.update(_render(current, settings), refresh=True)
-        elif current["state"] == status.RUNNING and current["metrics"]["steps_per_second"]:
-            log.info("%s", progress_line(current["metrics"], settings))
+    def draw() -> None:
+        with contextlib.suppress(OSError):  # The terminal is gone.
+            live.update(_render(status.read_status(folder), settings), refresh=True)
 
+    live.start()
     try:
-        yield refresh
+        draw()
+        yield at_most_every(_LIVE_EVERY, draw)
     finally:
-        if live:
-            with contextlib.suppress(OSError):
-                live.stop()
+        with contextlib.suppress(OSError):
+            live.stop()
 
 
 def _render(current: dict[str, Any], settings: Settings) -> Table:

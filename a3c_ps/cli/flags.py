@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from a3c_ps.config.aliases import NONE, Gone, Table, translate
-from a3c_ps.config.fields import TRUTH, Checked, Field, fields_of
+from a3c_ps.config.fields import TRUTH, Checked, Field, fields_of, flags_of
 from a3c_ps.config.flagfile import expand_flagfiles
 from a3c_ps.config.registry import AGENTS
 from a3c_ps.errors import UsageError, suggest
@@ -25,7 +25,7 @@ class Flags:
     words: Sequence[str] = ()  # The arguments that are no flags.
 
     def of(self, cls: type[Checked]) -> dict[str, Any]:
-        return {name: value for name, value in self.values.items() if name in fields_of(cls)}
+        return flags_of(self.values, cls)
 
     def build(self, cls: type[Options]) -> Options:
         return cls(**self.of(cls))

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from a3c_ps.cli.train_flags import parse_train_flags, train_help
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions
-from a3c_ps.config.settings import Settings
 from a3c_ps.errors import Exit
 from a3c_ps.runs.folder import RunFolder
 from a3c_ps.runtime.isolation import isolate
@@ -31,18 +30,12 @@ def run(arguments: Sequence[str]) -> int:
     exposed = isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
 
     from a3c_ps.cli.display import progress_display
-    from a3c_ps.cli.gpus import check_gpus
+    from a3c_ps.cli.here import open_here
     from a3c_ps.cli.outcome import print_outcome
     from a3c_ps.runtime.launcher import launch
-    from a3c_ps.runtime.memory import check_this_host
-    from a3c_ps.runtime.prepare import open_run
     from a3c_ps.runtime.signals import Halt
 
-    def check(settings: Settings) -> None:
-        check_this_host(settings, processes=1 + settings.ps + (settings.workers or 1))
-        check_gpus(options)
-
-    opened = open_run(flags.of(cls), where, check)
+    opened = open_here(flags.of(cls), where, options, embedded=False)
     settings = opened.config.settings
     code: int = Exit.FINISHED
     if not opened.limit_met:

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from a3c_ps import __version__
 from a3c_ps.errors import Exit, RunError, UsageError, suggest
 from a3c_ps.runtime import machine
+from a3c_ps.version import __version__
 
 # Each module has `run(arguments) -> int` and `usage(arguments) -> str`, and imports no TensorFlow
 # until it needs it.

@@ -82,10 +82,12 @@ class _Shard:
     def _push_op(self, gradients: tf.Tensor, rate: tf.Tensor, *report: tf.Tensor) -> object:
         weights, *slots = self._vectors
         each = len(SLOTS[self._group.optimizer.optimizer])
+        # To unstack a single row would copy it.
+        rows = tf.unstack(gradients) if self._group.gradients > 1 else [tf.squeeze(gradients, 0)]
 
         def apply() -> None:
             count = self._count.assign_add(1)
-            for i, gradient in enumerate(tf.unstack(gradients)):
+            for i, gradient in enumerate(rows):
                 own = slots[i * each : (i + 1) * each]
                 apply_gradient(self._group.optimizer, weights, own, gradient, rate, count)
             if self._group.average_decay is not None:

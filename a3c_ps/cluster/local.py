@@ -8,6 +8,7 @@ from a3c_ps.cluster.optimizers import SLOTS, apply_gradient
 from a3c_ps.cluster.packing import State
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.settings import OptimizerSettings
+from a3c_ps.networks.weights import assign_flat
 
 
 class LocalOptimizer:
@@ -17,10 +18,9 @@ class LocalOptimizer:
             [tf.Variable(tf.zeros_like(w)) for w in weights] for _ in SLOTS[settings.optimizer]
         ]
         self._rows = [list(weights), *slots]
-        self._sizes = [weight.shape.num_elements() for weight in weights]
         self._updates = tf.Variable(0, dtype=tf.int64)
         self._read = Compiled(self._read_op)
-        vectors = tf.TensorSpec((len(self._rows), sum(self._sizes)))
+        vectors = tf.TensorSpec((len(self._rows), sum(w.shape.num_elements() for w in weights)))
         self._write = Compiled(self._write_op, vectors, tf.TensorSpec((), tf.int64))
 
     def apply_op(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
@@ -47,6 +47,5 @@ class LocalOptimizer:
 
     def _write_op(self, vectors: tf.Tensor, updates: tf.Tensor) -> None:
         for row, vector in zip(self._rows, tf.unstack(vectors), strict=True):
-            for variable, part in zip(row, tf.split(vector, self._sizes), strict=True):
-                variable.assign(tf.reshape(part, variable.shape))
+            assign_flat(row, vector)
         self._updates.assign(updates)

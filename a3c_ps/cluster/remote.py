@@ -96,8 +96,8 @@ class RemoteHome(Home):
         def call(*arguments: Any) -> Any:
             with self._calling(self._names[shard]), tf.device("CPU:0"):
                 results = [tensor.numpy() for tensor in local(*arguments)]
-            shape = inner.concrete.structured_outputs
-            return None if shape is None else tf.nest.pack_sequence_as(shape, results)
+            shape = inner.concrete.structured_outputs  # Maybe None or empty, with a filler for it.
+            return tf.nest.pack_sequence_as(shape, results) if inner.concrete.outputs else shape
 
         return call
 

@@ -23,6 +23,7 @@ PROGRESSIVE_NETWORK: dict[str, Any] = {
     "laterals": "single",
     "lateral_scale": 1.0,
     "adapter_width": 1.0,
+    "copy_heads": False,
     "head_size": 256,
     "initializer": "fan_in",
     "input_norm": "scale",

@@ -114,6 +114,11 @@ def values_of(settings: object, cls: type) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in fields_of(cls)}
 
 
+def flags_of(flags: Mapping[str, Any], cls: type) -> dict[str, Any]:
+    """Those of some given flags that `cls` has."""
+    return {name: value for name, value in flags.items() if name in fields_of(cls)}
+
+
 def parse_values(values: Mapping[str, Any], *classes: type) -> dict[str, Any]:
     """Checks flags that come from Python. None is as good as left out."""
     fields = {name: field for cls in classes for name, field in fields_of(cls).items()}

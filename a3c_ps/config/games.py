@@ -68,7 +68,7 @@ class EnvSettings(EnvChoice):
         fixed=True,
     )
     variant_noise: float = setting(
-        25.0, "noise: the fixed pattern's spread, in grey levels.", minimum=0, fixed=True
+        8.0, "noise: the fixed pattern's spread, in grey levels.", minimum=0, fixed=True
     )
     variant_zoom: float = setting(
         0.75, "zoom: the picture's size on the screen.", minimum=0.125, maximum=1, fixed=True

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, Self
 
 from a3c_ps.config import aliases, syntax
 from a3c_ps.config.fields import fields_of, setting
 from a3c_ps.config.games import EnvSettings, GameSettings, NetworkSettings
-from a3c_ps.config.settings import ChiefSettings, OptimizerSettings, RunSettings
+from a3c_ps.config.settings import ChiefSettings, OptimizerSettings, RunSettings, Settings
 from a3c_ps.errors import UsageError, suggest
 
 _FORM = """JSON or a Python literal from worker to settings, such as {"1": {"env": "pong"}}"""
@@ -30,6 +30,14 @@ def worker_table(text: str) -> dict[int, dict[str, Any]]:
         if all(re.fullmatch(r"[0-9]+", str(k)) and isinstance(v, dict) for k, v in table.items()):
             return {int(index): values for index, values in table.items()}
     raise ValueError(_FORM)
+
+
+@contextlib.contextmanager
+def _for_worker(index: int) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"--worker_settings for worker {index}: {error}") from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,13 +61,24 @@ class PerWorkerSettings(GameSettings):
         """`worker_settings`, checked."""
         table = {}
         for index, values in worker_table(self.worker_settings).items():
-            try:
+            with _for_worker(index):
                 if index >= (len(self.worker_values) or self.workers or 0):
                     raise UsageError(f"--workers={self.workers}, and they count from 0.")
                 table[index] = dict(p for k, v in values.items() for p in self._parse(str(k), v))
-            except UsageError as error:
-                raise UsageError(f"--worker_settings for worker {index}: {error}") from None
         return table
+
+    def with_workers(self, resolve: Callable[[Mapping[str, Any]], Settings]) -> Self:
+        """Each worker's flags are resolved alone, since another game implies other values."""
+        if not self.worker_settings:
+            return self
+        rows = [dict[str, Any]() for _ in range(self.workers or 1)]
+        own_names = fields_of(type(self)).keys() - self.shared_by_workers()
+        for index, flags in self.worker_flags().items():
+            with _for_worker(index):
+                own = resolve(flags)
+            changed = {n for n in own_names if n in flags or getattr(own, n) != getattr(self, n)}
+            rows[index] = {name: getattr(own, name) for name in sorted(changed)}
+        return dataclasses.replace(self, worker_values=rows)
 
     def for_worker(self, index: int) -> Self:
         """Workers that join beyond the first ones take their settings in turn."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from a3c_ps.config.aliases import NONE, Table
@@ -146,6 +146,10 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
 
     def acting(self, greedy: bool) -> Self:
         """The same, with evaluations that take the best action, or else sample as training does."""
+        return self
+
+    def with_workers(self, resolve: Callable[[Mapping[str, Any]], "Settings"]) -> Self:
+        """Records how a new run's workers differ. `resolve` gives the run with some other flags."""
         return self
 
     def for_worker(self, index: int) -> Self:

@@ -188,7 +188,7 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
         return dataclasses.replace(self, eval_greedy=greedy)
 
     def essential_workers(self) -> tuple[str, ...]:
-        return ("policy", "critic") if self.loss == "gan" else ("policy",)
+        return ("policy",) if self.loss == "l2" and self.conditional else ("policy", "critic")
 
     def min_workers(self) -> int:
         return len(self.essential_workers()) + 1

@@ -81,6 +81,9 @@ class TransferSettings(ColumnSettings):
         fixed=True,
     )
     lateral_scale: float = setting(1.0, "The first value of each lateral's scale.", fixed=True)
+    copy_heads: bool = setting(
+        True, "Start as the last column that played this game, unless it is mirrored.", fixed=True
+    )
     adapter_width: float = setting(
         1.0, "An adapter's hidden width over one column's.", above=0, maximum=16, fixed=True
     )

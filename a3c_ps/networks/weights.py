@@ -1,5 +1,6 @@
 """A Keras model's weights by name, and as the flat vector that the store holds."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import keras
@@ -22,7 +23,9 @@ class Weights:
         assert len(self._by_name) == len(weights), "layer names must be unique"
         self.trainable = [w.value for w in self._by_name.values() if w.trainable]
         self.sizes = [w.shape.num_elements() for w in self.trainable]
-        self._load = Compiled(self._assign, tf.TensorSpec([sum(self.sizes)]))
+        self._load = Compiled(
+            functools.partial(assign_flat, self.trainable), tf.TensorSpec([sum(self.sizes)])
+        )
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -55,6 +58,8 @@ class Weights:
         ]
         return "\n".join([*rows, f"{'trainable':<56}{sum(self.sizes):>12,}"])
 
-    def _assign(self, flat: tf.Tensor) -> None:
-        for weight, part in zip(self.trainable, tf.split(flat, self.sizes), strict=True):
-            weight.assign(tf.reshape(part, weight.shape))
+
+def assign_flat(variables: Sequence[tf.Variable], flat: tf.Tensor) -> None:
+    parts = tf.split(flat, [variable.shape.num_elements() for variable in variables])
+    for variable, part in zip(variables, parts, strict=True):
+        variable.assign(tf.reshape(part, variable.shape))

@@ -12,12 +12,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from a3c_ps import __version__
 from a3c_ps.config.settings import SCORE_WINDOW
 from a3c_ps.reports.curves import AXES, Curve, curves_of
 from a3c_ps.reports.groups import RunGroup, differing_flags, shown
 from a3c_ps.runs.progress import duration
 from a3c_ps.runs.video import recordings_in
+from a3c_ps.version import __version__
 
 _TITLES = {
     "score": f"Mean of the last {SCORE_WINDOW} training games",

@@ -14,13 +14,13 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from a3c_ps import __version__
 from a3c_ps.config.fields import values_of
 from a3c_ps.config.registry import settings_from
 from a3c_ps.config.settings import Settings
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError, describe
 from a3c_ps.runs import files
+from a3c_ps.version import __version__
 
 log = logging.getLogger(__name__)
 

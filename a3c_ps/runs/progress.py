@@ -1,10 +1,42 @@
 """A run's progress in words."""
 
 import datetime
+import logging
 import math
+import time
+from collections.abc import Callable
 from typing import Any
 
 from a3c_ps.config.settings import Settings
+from a3c_ps.runs import status
+from a3c_ps.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_LINE_EVERY = 10.0
+
+
+def progress_logger(folder: RunFolder, settings: Settings) -> Callable[[], None]:
+    """Returns a function to call often, which logs a line now and then."""
+
+    def write() -> None:
+        current = status.read_status(folder)
+        if current["state"] == status.RUNNING and current["metrics"]["steps_per_second"]:
+            log.info("%s", progress_line(current["metrics"], settings))
+
+    return at_most_every(_LINE_EVERY, write)
+
+
+def at_most_every(seconds: float, action: Callable[[], None]) -> Callable[[], None]:
+    due = time.monotonic() + seconds
+
+    def when_due() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + seconds
+            action()
+
+    return when_due
 
 
 def progress_line(row: dict[str, Any], settings: Settings, running: bool = True) -> str:

@@ -35,7 +35,7 @@ class Chief:
         """Takes over the store. Workers can start once this returns."""
         self._control, self._context, self._folder = control, context, folder
         self._config = config = folder.require_config()
-        self._settings, self._live_flags = config.settings, LiveFlags(folder.live_flags)
+        self._live_flags = LiveFlags(folder.live_flags)
         self._generation = take_over(control, folder, config)
         self._progress, agent = self._generation.progress, self._generation.agent
         self._checkpoints = Checkpoints(folder.checkpoints)
@@ -56,6 +56,10 @@ class Chief:
         self._ledger.board.settings(flags, f"{folder.path.absolute().name}-{config.run_id[:6]}")
         if graph := agent.graph():
             self._ledger.board.graph(graph)
+
+    @property
+    def _settings(self) -> Settings:
+        return self._config.settings
 
     def run(self) -> NoReturn:
         """Ends by raising: `LeaveError` tells how."""
@@ -111,9 +115,10 @@ class Chief:
         def edited(settings: Settings) -> Settings:
             return dataclasses.replace(settings, **edits).derived(edits, is_new=False)
 
-        old, self._settings = self._settings, edited(self._settings)
+        old = self._settings
+        self._config = dataclasses.replace(self._config, settings=edited(old))
         with files.tolerating(self._folder.config_file.name):
-            self._folder.write_config(dataclasses.replace(self._config, settings=self._settings))
+            self._folder.write_config(self._config)
         self._folder.record_changes(old, self._settings)
         plan = self._generation.plan
         plan = dataclasses.replace(plan, settings=edited(plan.settings))

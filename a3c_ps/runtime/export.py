@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from a3c_ps import __version__
 from a3c_ps.agents.base import Agent, Export
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError, describe
 from a3c_ps.runs import files
 from a3c_ps.runtime.saved import SavedRun
+from a3c_ps.version import __version__
 
 FORMAT_VERSION = 1
 Outputs = dict[str, tf.Tensor]

@@ -39,7 +39,7 @@ class Ledger:
         self._ticked_at = time.monotonic()
         self._advanced_at = time.time()
         self._episode_steps = progress.steps
-        self._row_steps = progress.steps
+        self._row_steps, self._row_updates = progress.steps, progress.updates
         self._row_seconds = progress.seconds
         self._row_at = self._ticked_at
         self._speed = 0.0
@@ -80,7 +80,8 @@ class Ledger:
             self.board.image(row["steps"], f"{section}/paintings", picture.read_bytes())
 
     def row_is_due(self) -> bool:
-        return time.monotonic() - self._row_at >= _ROW_EVERY
+        has_begun = bool(self.progress.updates) and not self._row_updates
+        return has_begun or time.monotonic() - self._row_at >= _ROW_EVERY
 
     def write_row(self, state: str = status.RUNNING, reason: str | None = None) -> None:
         progress = self.progress
@@ -105,7 +106,7 @@ class Ledger:
             self._draw(row, terms)
         self.write_status(state, metrics=row, reason=reason)
         self._row_steps, self._row_seconds = progress.steps, progress.seconds
-        self._row_at = time.monotonic()
+        self._row_at, self._row_updates = time.monotonic(), progress.updates
         self._terms.clear()
         self._worker_work.clear()
 

@@ -1,10 +1,12 @@
 """This host's cores, and the environment variables that must be set before TensorFlow loads."""
 
 import contextlib
+import gc
 import math
 import os
 import socket
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,17 @@ def find_own_modules() -> None:
     """Lets --env and --network name a module in the working directory. It shadows no library."""
     with contextlib.suppress(FileNotFoundError):
         sys.path.append(os.getcwd())
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For TensorFlow's import, whose objects the collector would scan again and again in vain."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def prepare_environment() -> None:

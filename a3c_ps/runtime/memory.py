@@ -42,8 +42,9 @@ def check_memory(
         )
 
 
-def check_this_host(settings: Settings, processes: int) -> None:
+def check_this_host(settings: Settings, embedded: bool = True) -> None:
     """For a run whose workers will all start here."""
+    processes = 1 if embedded else 1 + settings.ps + (settings.workers or 1)
     workers, limit = range(settings.workers or 1), host_memory(only_free=True)
     check_memory(settings, workers, processes, limit, "this host's free memory")
 

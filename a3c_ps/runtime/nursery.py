@@ -16,6 +16,8 @@ import sys
 import time
 from collections.abc import Collection, Sequence
 
+from a3c_ps.runtime import machine
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -104,11 +106,12 @@ def _serve(keeper: int, roles: Sequence[str]) -> None:
     die_with_parent("a3c-nursery")
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    task = importlib.import_module(_TASK_MODULE)
-    for role in roles:
-        importlib.import_module(f"a3c_ps.runtime.{role}")
-    if set(roles) - {"ps"}:
-        importlib.import_module("keras")
+    with machine.importing():
+        task = importlib.import_module(_TASK_MODULE)
+        for role in roles:
+            importlib.import_module(f"a3c_ps.runtime.{role}")
+        if set(roles) - {"ps"}:
+            importlib.import_module("keras")
     channel.send(b"ready")
     while os.getppid() == keeper:
         orders, descriptors, _, _ = socket.recv_fds(channel, _MAX_ORDERS, 8)

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
-from a3c_ps import __version__
 from a3c_ps.config.registry import settings_from
 from a3c_ps.config.schedules import Timeline
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError
+from a3c_ps.version import __version__
 
 
 @dataclasses.dataclass(frozen=True)

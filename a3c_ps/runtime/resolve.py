@@ -8,7 +8,6 @@ from typing import Any
 
 from a3c_ps.agents.setup import setup_of
 from a3c_ps.config.fields import fields_of
-from a3c_ps.config.per_worker import PerWorkerSettings
 from a3c_ps.config.registry import settings_class
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError, suggest
@@ -32,11 +31,11 @@ def resolve(given: Mapping[str, Any], stored: Settings | None = None) -> tuple[S
     given = _canonical(type(stored) if stored else _class_and_preset(given)[0], given)
     settings = _resume(given, stored) if stored else _begin(given)
     if settings.workers is None:
-        least = settings.derived(given, is_new=True).min_workers()
-        workers = max(min(machine.usable_cores(), _MAX_DEFAULT_WORKERS), least)
+        workers = max(min(machine.usable_cores(), _MAX_DEFAULT_WORKERS), settings.min_workers())
         settings = dataclasses.replace(settings, workers=workers)
-    if isinstance(settings, PerWorkerSettings) and settings.worker_settings and not stored:
-        settings = dataclasses.replace(settings, worker_values=_worker_values(settings, given))
+    if not stored:
+        cls = type(settings)
+        settings = settings.with_workers(lambda flags: _begin(_canonical(cls, {**given, **flags})))
     settings = settings.derived(given, is_new=not stored)
     if (settings.workers or 0) < settings.min_workers():
         raise UsageError(
@@ -63,20 +62,6 @@ def _begin(given: dict[str, Any]) -> Settings:
     kind = setup.kind_of(env, given)
     settings = cls(**cls.preset_values(preset, kind) | given | {"env": env})
     return setup.fill_in(settings, kind)
-
-
-def _worker_values(settings: PerWorkerSettings, given: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each worker's flags are resolved on their own, since another game implies other values."""
-    rows = [dict[str, Any]() for _ in range(settings.workers or 1)]
-    own_names = fields_of(type(settings)).keys() - settings.shared_by_workers()
-    for index, flags in settings.worker_flags().items():
-        try:
-            own = _begin(_canonical(type(settings), given | flags))
-        except UsageError as error:
-            raise UsageError(f"--worker_settings for worker {index}: {error}") from None
-        changed = {n for n in own_names if n in flags or getattr(own, n) != getattr(settings, n)}
-        rows[index] = {name: getattr(own, name) for name in sorted(changed)}
-    return rows
 
 
 def _canonical(cls: type[Settings], given: Mapping[str, Any]) -> dict[str, Any]:
