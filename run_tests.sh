@@ -10,5 +10,6 @@ ruff check .
 ruff format --check .
 lint-imports --no-cache
 mypy
+python -m compileall -q a3c_ps tests # Once for all, even where Python writes no bytecode.
 # More processes than cores, since the cluster tests spend much of their time waiting.
 pytest --numprocesses=3 --dist=worksteal "$@"

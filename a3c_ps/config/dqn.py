@@ -14,22 +14,27 @@ from a3c_ps.errors import UsageError
 
 REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.
 
-_DEFAULT_PIXELS: dict[str, Any] = {"learning_rate": 5e-4, "max_steps": 1_000_000}
+_DEFAULT_PIXELS: dict[str, Any] = {
+    "learning_rate": 5e-4,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "epsilon_schedule": "0:1,0.05:0.01",
+    "max_steps": 1_000_000,
+}
 _DEFAULT_VECTOR: dict[str, Any] = {
     "dense_sizes": "128,128",
     "dense_activation": "relu",
     "layer_norm": True,
     "clip_rewards": False,
-    "reward_scale": 0.1,
-    "envs_per_worker": 8,
-    "t_max": 8,
-    "batch_size": 128,
+    "reward_scale": 0.05,
+    "discount": 0.995,
+    "t_max": 4,
     "replay_size": 50_000,
     "warm_up": 1000,
     "target_update": 50,
     "member_patience": 20_000,
-    "n_steps": 5,
-    "max_steps": 200_000,
+    "n_steps": 16,
+    "learning_rate_schedule": "0:1,1:0.05",
+    "max_steps": 100_000,
 }
 _REFERENCE: dict[str, Any] = {
     "mode": "ensemble",

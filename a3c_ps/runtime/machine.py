@@ -41,11 +41,18 @@ def find_own_modules() -> None:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """For TensorFlow's import, whose objects the collector would scan again and again in vain."""
+    """Takes a fifth off TensorFlow's import, in a process of our own.
+
+    The collector would scan its objects again and again, and Keras would load pyplot if it could.
+    """
     gc.disable()
+    modules: dict[str, Any] = sys.modules
+    is_hidden = modules.setdefault("matplotlib", None) is None
     try:
         yield
     finally:
+        if is_hidden:
+            del modules["matplotlib"]
         gc.freeze()
         gc.enable()
 
