@@ -13,13 +13,20 @@ from a3c_ps.downloads import prefetch_mnist
 from a3c_ps.errors import UsageError
 
 _DEFAULT: dict[str, Any] = {
-    "max_steps": 4_000_000,
+    "max_steps": 1_000_000,
     "learning_rate_schedule": "0:1,1:0.1",
     "adam_beta2": 0.99,
     "optimizer_epsilon": 1e-7,
     "clip_norm": 1.0,
     "eval_every": 60.0,
     "eval_episodes": 500,
+}
+# With no target, a policy outruns a critic that learns as slowly, and chases its blind spots.
+_DEFAULT_UNCONDITIONAL: dict[str, Any] = {
+    "disc_replay_ratio": 2.0,
+    "disc_learning_rate": 1e-3,
+    "learning_rate": 5e-4,
+    "discount": 0.9,
 }
 _REFERENCE: dict[str, Any] = {
     "seed": 123,
@@ -174,6 +181,8 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
             return self
         loss = given.get("loss", self.loss if self.conditional else "gan")
         implied: dict[str, Any] = {"loss": loss}
+        if self.preset == "default" and not self.conditional:
+            implied |= _DEFAULT_UNCONDITIONAL
         if loss == "gan" and self.gan_reward == "raw":
             implied["reward_scale"] = _RAW_REWARD_SCALE
         return dataclasses.replace(self, **{k: v for k, v in implied.items() if k not in given})
