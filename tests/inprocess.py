@@ -11,6 +11,8 @@ from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.home import LocalHome
 from a3c_ps.cluster.states import Phase
 from a3c_ps.cluster.store import Store
+from a3c_ps.config.fields import flags_of
+from a3c_ps.config.registry import settings_class
 from a3c_ps.config.schedules import Timeline
 from a3c_ps.runs import status
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress
@@ -29,7 +31,7 @@ class Solo:
     index, threads = 0, 1
 
     def __init__(self, env, steps=0, **given):
-        quick = {} if given.get("agent") == "spiral" else {"input_norm_steps": 100}
+        quick = flags_of({"input_norm_steps": 100}, settings_class(given.get("agent", "a3c")))
         self.settings = settings_for(env, **quick | given)
         self.agent = create_agent(self.settings)
         self.random = np.random.default_rng(self.settings.seed)

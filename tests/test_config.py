@@ -9,7 +9,9 @@ from a3c_ps.cluster.topology import Task, task_from
 from a3c_ps.config.a3c import A3CSettings
 from a3c_ps.config.architectures import ARCHITECTURES
 from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
+from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.schedules import Timeline, scheduled
+from a3c_ps.config.spiral import SpiralSettings
 from a3c_ps.errors import UsageError
 from a3c_ps.runtime.machine import usable_cores
 from a3c_ps.runtime.resolve import default_logdir, resolve
@@ -99,6 +101,13 @@ def test_schedules():
     text = "0.2:1,0.4:0.5,0.4:0.1"
     values = [scheduled(10, text, progress) for progress in (0, 0.3, 0.4, 1)]
     assert values == pytest.approx([10, 7.5, 1, 1])
+
+
+def test_every_live_number_reaches_the_workers_on_its_schedule():
+    settings = PPOSettings(clip_range=0.4, clip_schedule="linear", entropy_schedule="0:2")
+    expected = {"learning_rate": 1e-3, "entropy_cost": 0.02, "clip_range": 0.3}
+    assert settings.scheduled(0.25) == pytest.approx(expected)
+    assert SpiralSettings(disc_learning_rate=0.5).scheduled(1)["disc_learning_rate"] == 0.5
 
 
 def test_a_longer_limit_stretches_the_schedules_from_where_they_stand():

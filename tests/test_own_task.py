@@ -233,5 +233,6 @@ def test_an_agent_from_outside_the_package_learns_on_a_cluster(lab):
     lab.run("launch", agent, lab.logdir, "--env=toys:Match-v0", "--workers=2", "--ps=2", *limits)
     assert lab.status()["reason"] == "target_score"
     assert lab.rows("evals")[-1]["mean"] > 9
+    assert "not for runs of evolution" in lab.run("eval", lab.logdir, "--greedy", code=2).stderr
     lab.run("export", lab.logdir, "--output=exported")
     assert (lab.path / "exported/saved_model.pb").exists()

@@ -9,8 +9,8 @@ from inprocess import Solo
 
 from a3c_ps.agents.a3c import Learner as A3CLearner
 from a3c_ps.agents.exploration import COUNTS, CountBonus
-from a3c_ps.agents.ppo import Learner
-from a3c_ps.agents.samplers import make_sampler
+from a3c_ps.agents.ppo.agent import Learner
+from a3c_ps.agents.ppo.samplers import make_sampler
 from a3c_ps.rl.whims import Whims
 
 QUICK = {"discount": 0.5, "t_max": 16, "batch_size": 128, "learning_rate": 0.005}

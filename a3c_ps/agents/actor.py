@@ -68,8 +68,8 @@ class Actor:
             self._job.record_steps(len(actions), self._scoreboard.add(step).values())
             if self._whims:
                 self._whims.observe(step.rewards)
-            terminal, ended = step.terminated | (step.life_lost & settings.life_loss), step.ended
-            rewards = np.clip(step.rewards, -1, 1) if settings.clip_rewards else step.rewards
+            terminal, ended = step.terminal(settings), step.ended
+            rewards = step.clipped_rewards(settings)
             if self._bonus:  # Where a game ended, the frame is the next game's.
                 bonuses = self._bonus(step.observations[:, -1]) * ~ended
                 self._job.record_terms({"count_bonus": bonuses.mean()})

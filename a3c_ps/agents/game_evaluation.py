@@ -47,9 +47,9 @@ class Evaluation:
         spent = sum(game.length for game in games)
         if steps == spent and games[-1].capped and games[-1].length < cap and len(games) > 1:
             games.pop()  # What the last steps cut short counts only if there is nothing else.
-        row = score_summary([game.score for game in games])
+        row = score_summary([game.score for game in games], sum(game.capped for game in games))
         row |= {"lengths": [game.length for game in games], "total": total}
-        return row | {"capped": sum(game.capped for game in games)} | self._player.measures()
+        return row | self._player.measures()
 
     def play(
         self, envs: EnvBatch, cap: int, each_step: Callable[[], None] = lambda: None

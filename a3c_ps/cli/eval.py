@@ -8,12 +8,12 @@ import dataclasses
 import json
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from a3c_ps.cli import flags
 from a3c_ps.cli.reading import make_folder, start_agent
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.games import EVAL_EPISODES
+from a3c_ps.config.measures import Measure, Row
 from a3c_ps.config.reading import JsonOptions, PolicyOptions, ProtocolOptions
 from a3c_ps.errors import Exit
 from a3c_ps.runtime import machine
@@ -67,21 +67,10 @@ def run(arguments: Sequence[str]) -> int:
         print(json.dumps(results[saved.game] | ({"games": results} if len(results) > 1 else {})))
     else:
         for game, own in saved.games.items():
-            print(_in_words(game or own.env, results[game]))
+            print(_in_words(game or own.env, results[game], own.measure))
     return Exit.FINISHED
 
 
-def _in_words(name: str, row: dict[str, Any]) -> str:
-    where = f"of {name} at step {row['steps']:,}"
-    if "mse" in row:
-        shuffled = row["mse_shuffled"] and f", against other targets {row['mse_shuffled']:.4f}"
-        return (
-            f"{row['episodes']} paintings {where}: mean squared error {row['mse']:.4f}"
-            f"{shuffled or ''}, of a blank canvas {row['mse_blank']:.4f}"
-        )
-    interval = " (95%: {:.1f} to {:.1f})".format(*row["ci95"]) if row["ci95"] else ""
-    numbers = ", ".join(f"{key} {row[key]:.1f}" for key in ("median", "std", "min", "max"))
-    return (
-        f"{row['episodes']} games {where}: mean {row['mean']:.1f}{interval}, {numbers}; "
-        f"{row['capped']} hit the cap"
-    )
+def _in_words(name: str, row: Row, measure: Measure) -> str:
+    played = f"{row['episodes']} {measure.episodes} of {name} at step {row['steps']:,}"
+    return f"{played}: {measure.headline(row)}{measure.details(row)}"

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.games import EnvFacts, GameSettings
-from a3c_ps.config.schedules import schedule_points, scheduled
+from a3c_ps.config.schedules import schedule_points
 from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.errors import UsageError
 
@@ -59,7 +59,11 @@ class ActorCriticSettings(CountSettings, TransferSettings, GameSettings):
         False, "Give the advantages of a rollout, or of a replayed episode, mean 0 and spread 1."
     )
     entropy_cost: float = setting(
-        0.01, "The entropy bonus, before its schedule.", minimum=0, live=True
+        0.01,
+        "The entropy bonus, before its schedule.",
+        minimum=0,
+        live=True,
+        schedule="entropy_schedule",
     )
     entropy_schedule: str = setting(
         "constant",
@@ -79,10 +83,6 @@ class ActorCriticSettings(CountSettings, TransferSettings, GameSettings):
     eval_stuck_steps: int = setting(
         0, "In evaluation, send action 1 (FIRE) after so many equal actions; 0: never.", minimum=0
     )
-
-    def scheduled(self, progress: float) -> dict[str, float]:
-        entropy_cost = scheduled(self.entropy_cost, self.entropy_schedule, progress)
-        return super().scheduled(progress) | {"entropy_cost": entropy_cost}
 
     def acting(self, greedy: bool) -> Self:
         return dataclasses.replace(self, eval_greedy=greedy, eval_epsilon=0.0)

@@ -30,6 +30,7 @@ class Rule:
     any_case: bool = False  # As `choices` are; but for MODULE:NAME.
     fixed: bool = False  # A resumed run may not change it.
     live: bool = False  # It may even change while the run goes on.
+    schedule: str = ""  # The setting that holds a live number's factors over the run.
 
 
 def setting(default: Any, help: str, **rule: Any) -> Any:

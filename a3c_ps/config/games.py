@@ -1,12 +1,12 @@
 """The settings of the agents that play gymnasium's and Atari's games."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from a3c_ps.config import syntax
 from a3c_ps.config.architectures import ARCHITECTURES, CUSTOM, Architecture, network_name
 from a3c_ps.config.fields import Checked, setting
-from a3c_ps.config.settings import EnvChoice, Settings
+from a3c_ps.config.settings import EnvChoice, EnvKind, Settings
 
 EVAL_EPISODES = 10  # When `eval` is given no number.
 
@@ -176,13 +176,18 @@ class NetworkSettings(Checked):
 class GameSettings(NetworkSettings, EnvSettings, Settings):
     """Evaluation games."""
 
-    setup = "a3c_ps.agents.setup:GameSetup"
+    setup = "a3c_ps.agents.game_setup:GameSetup"
     has_replay: ClassVar[bool] = False  # See `replay_bytes`.
 
     eval_steps: int = setting(
         0, "Play each evaluation for so many steps, in place of --eval_episodes; 0: off.", minimum=0
     )
     eval_max_steps: int = setting(27_000, "Steps at which an evaluation game is cut.", minimum=1)
+
+    @classmethod
+    def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
+        network = {"network": "mlp"} if kind is EnvKind.VECTOR else {}
+        return network | super().preset_values(preset, kind)
 
     def check_environment(self, facts: EnvFacts) -> None:
         """Raises UsageError if the settings do not suit the environment."""

@@ -11,7 +11,7 @@ from a3c_ps.config.actor_critic import (
 )
 from a3c_ps.config.aliases import PPO
 from a3c_ps.config.fields import setting
-from a3c_ps.config.schedules import schedule_points, scheduled
+from a3c_ps.config.schedules import schedule_points
 from a3c_ps.config.settings import Preset
 from a3c_ps.errors import UsageError
 
@@ -73,7 +73,7 @@ _REFERENCE_ATARI: dict[str, Any] = {"max_episode_steps": 60_000, "eval_stuck_ste
 class PPOSettings(ActorCriticSettings):
     """PPO."""
 
-    implementation = "a3c_ps.agents.ppo:PPO"
+    implementation = "a3c_ps.agents.ppo.agent:PPO"
     aliases = PPO
     presets: ClassVar = {
         "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
@@ -103,7 +103,9 @@ class PPOSettings(ActorCriticSettings):
     window_decay: float = setting(
         0.99, "window: how a reward's priority fades per step back.", minimum=0, maximum=1
     )
-    clip_range: float = setting(0.2, "PPO's epsilon, before its schedule.", minimum=0, live=True)
+    clip_range: float = setting(
+        0.2, "PPO's epsilon, before its schedule.", minimum=0, live=True, schedule="clip_schedule"
+    )
     clip_schedule: str = setting(
         "constant",
         "Factors over the run, as for the learning rate.",
@@ -135,7 +137,3 @@ class PPOSettings(ActorCriticSettings):
             raise UsageError(
                 f"--queue_size={self.queue_size} must be at least --batch_size={self.batch_size}."
             )
-
-    def scheduled(self, progress: float) -> dict[str, float]:
-        clip_range = scheduled(self.clip_range, self.clip_schedule, progress)
-        return super().scheduled(progress) | {"clip_range": clip_range}

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from a3c_ps.config.aliases import NONE, Table
-from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.fields import Checked, fields_of, setting
+from a3c_ps.config.measures import Measure
 from a3c_ps.config.schedules import schedule_points, scheduled
+from a3c_ps.errors import UsageError
 
 SCORE_WINDOW = 20  # The training games whose mean is "the score".
 
@@ -32,7 +34,7 @@ class Preset:
 
     def values(self, kind: EnvKind) -> dict[str, Any]:
         if kind is EnvKind.VECTOR:
-            return {"network": "mlp", **self.always, **self.vector}
+            return {**self.always, **self.vector}
         return {**self.always, **self.pixels, **(self.atari if kind is EnvKind.ATARI else {})}
 
 
@@ -41,7 +43,10 @@ class RunSettings(Checked):
     """The run."""
 
     agent: str = setting(
-        "a3c", "The learning algorithm: a3c, ppo, dqn or spiral.", any_case=True, fixed=True
+        "a3c",
+        "The learning algorithm: a3c, ppo, dqn, spiral, or MODULE:CLASS of your own.",
+        any_case=True,
+        fixed=True,
     )
     preset: str = setting(
         "default",
@@ -91,7 +96,11 @@ class OptimizerSettings(Checked):
         "adam", "The update rule on the ps.", choices=("adam", "rmsprop", "sgd")
     )
     learning_rate: float = setting(
-        1e-3, "The step size, before its schedule.", minimum=0, live=True
+        1e-3,
+        "The step size, before its schedule.",
+        minimum=0,
+        live=True,
+        schedule="learning_rate_schedule",
     )
     learning_rate_schedule: str = setting(
         "constant",
@@ -124,6 +133,7 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     implementation: ClassVar[str]  # "module:Class" of the agent, imported when a task needs it.
     setup: ClassVar[str]  # "module:Class" of its `agents.setup.Setup`.
     aliases: ClassVar[Table] = NONE
+    measure: ClassVar[Measure] = Measure()
     presets: ClassVar[Mapping[str, Preset]] = {"default": Preset()}
 
     @classmethod
@@ -146,7 +156,7 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
 
     def acting(self, greedy: bool) -> Self:
         """The same, with evaluations that take the best action, or else sample as training does."""
-        return self
+        raise UsageError(f"--greedy and --nogreedy are not for runs of {self.agent}.")
 
     def with_workers(self, resolve: Callable[[Mapping[str, Any]], "Settings"]) -> Self:
         """Records how a new run's workers differ. `resolve` gives the run with some other flags."""
@@ -181,10 +191,13 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
         return self.max_steps
 
     def scheduled(self, progress: float) -> dict[str, float]:
-        """Each setting that has a schedule, as it stands at this point of the run."""
-        return {
-            "learning_rate": scheduled(self.learning_rate, self.learning_rate_schedule, progress)
-        }
+        """Each live number, as its schedule leaves it at this point of the run."""
+        now = {}
+        for name, field in fields_of(type(self)).items():
+            if field.rule.live and field.kind in (int, float):
+                schedule = getattr(self, field.rule.schedule) if field.rule.schedule else "constant"
+                now[name] = scheduled(getattr(self, name), schedule, progress)
+        return now
 
     def essential_workers(self) -> tuple[str, ...]:
         """Short names for the first workers, if the run cannot learn without them."""

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 from a3c_ps.config.aliases import SPIRAL
 from a3c_ps.config.canvas import MNIST_URL, CanvasSettings
 from a3c_ps.config.fields import Checked, setting
-from a3c_ps.config.schedules import schedule_points, scheduled
+from a3c_ps.config.measures import PaintingError
+from a3c_ps.config.schedules import schedule_points
 from a3c_ps.config.settings import OptimizerSettings, Preset, Settings
 from a3c_ps.downloads import prefetch_mnist
 from a3c_ps.errors import UsageError
@@ -108,6 +109,7 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
     implementation = "a3c_ps.agents.spiral.agent:Spiral"
     setup = "a3c_ps.agents.spiral.setup:CanvasSetup"
     aliases = SPIRAL
+    measure = PaintingError()
     presets: ClassVar = {
         "default": Preset(env="simple_mnist", always=_DEFAULT),
         "reference": Preset(env="simple_mnist", always=_REFERENCE),
@@ -145,7 +147,11 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
     loss_reduction: str = setting("mean", "How the steps' losses combine.", choices=("mean", "sum"))
     value_cost: float = setting(2.0, "The weight of the squared value error.", minimum=0)
     entropy_cost: float = setting(
-        0.05, "The entropy bonus, before its schedule.", minimum=0, live=True
+        0.05,
+        "The entropy bonus, before its schedule.",
+        minimum=0,
+        live=True,
+        schedule="entropy_schedule",
     )
     entropy_schedule: str = setting(
         "0:1,1:0.2",
@@ -186,12 +192,6 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
         if loss == "gan" and self.gan_reward == "raw":
             implied["reward_scale"] = _RAW_REWARD_SCALE
         return dataclasses.replace(self, **{k: v for k, v in implied.items() if k not in given})
-
-    def scheduled(self, progress: float) -> dict[str, float]:
-        now = {"entropy_cost": scheduled(self.entropy_cost, self.entropy_schedule, progress)}
-        if self.loss == "gan":
-            now["disc_learning_rate"] = self.disc_learning_rate
-        return super().scheduled(progress) | now
 
     def acting(self, greedy: bool) -> Self:
         return dataclasses.replace(self, eval_greedy=greedy)

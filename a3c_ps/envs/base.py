@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from a3c_ps.config.games import EnvFacts
+from a3c_ps.config.games import EnvFacts, EnvSettings
 from a3c_ps.rl.action_spaces import ActionSpace, Choices
 
 
@@ -48,6 +48,13 @@ class Step(NamedTuple):
     @property
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
+
+    def terminal(self, settings: EnvSettings) -> np.ndarray:
+        """Where the return ends: at a game's true end, or at a lost life."""
+        return self.terminated | (self.life_lost & settings.life_loss)
+
+    def clipped_rewards(self, settings: EnvSettings) -> np.ndarray:
+        return np.clip(self.rewards, -1, 1) if settings.clip_rewards else self.rewards
 
 
 class Episode(NamedTuple):

@@ -10,8 +10,8 @@ import tensorflow as tf
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.canvas import Component
 from a3c_ps.config.spiral import SpiralSettings
+from a3c_ps.networks.forward import forward
 from a3c_ps.networks.painter_sight import ResnetSight, SmallSight, mlp
-from a3c_ps.networks.policy import forward
 from a3c_ps.networks.torsos import HIDDEN_GAIN, Initializers
 from a3c_ps.networks.weights import Weights
 

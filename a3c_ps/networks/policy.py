@@ -8,8 +8,8 @@ import tensorflow as tf
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.envs.base import EnvSpec
-from a3c_ps.errors import RunError
 from a3c_ps.networks.actor_critic import ActorCritic
+from a3c_ps.networks.forward import finite, forward
 from a3c_ps.networks.recall import Record, Tap
 from a3c_ps.networks.weights import Weights
 
@@ -52,7 +52,7 @@ class Policy:
     ) -> tuple[PolicyOutput, list[tf.Tensor]]:
         """Also returns the activations, for a `Recall`."""
         joined, *activations = self._recording(observations, state)
-        return self._split(_finite(joined.numpy())), activations
+        return self._split(finite(joined.numpy())), activations
 
     def recorded_signature(self) -> list[tf.TensorSpec]:
         return list(map(tf.TensorSpec.from_tensor, self._recording.concrete.outputs[1:]))
@@ -70,26 +70,6 @@ class Policy:
     ) -> tf.Tensor:
         outputs, values, state = self.model.call(observations, state, tap)
         return tf.concat([outputs, values[:, None], state], axis=1)  # One fetch costs less than 3.
-
-
-def forward(network: Compiled, *batches: np.ndarray) -> np.ndarray:
-    """Calls a network that gives one row per input."""
-    count = len(batches[0])
-    if (padded := _padded(count)) > count:
-        batches = tuple(batch[np.arange(padded) % count] for batch in batches)
-    return _finite(network(*batches).numpy()[:count])
-
-
-def _padded(count: int) -> int:
-    """Kernels are built for each size of batch, and kept. This leaves 16 sizes per doubling."""
-    unit = 1 << max(0, count.bit_length() - 5)
-    return max(2, -(-count // unit) * unit)  # oneDNN is 15 times as slow on one row as on two.
-
-
-def _finite(rows: np.ndarray) -> np.ndarray:
-    if not np.isfinite(rows).all():
-        raise RunError("The network's output is not finite: try a lower --learning_rate")
-    return rows
 
 
 def merge_time(tensor: tf.Tensor) -> tf.Tensor:

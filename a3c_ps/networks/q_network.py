@@ -7,8 +7,8 @@ import tensorflow as tf
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.games import NetworkSettings
 from a3c_ps.envs.base import EnvSpec
+from a3c_ps.networks.forward import forward
 from a3c_ps.networks.inputs import Normalize
-from a3c_ps.networks.policy import forward
 from a3c_ps.networks.torsos import Initializers, torso_layers
 from a3c_ps.networks.weights import Weights
 

@@ -14,7 +14,7 @@ AXES = ("steps", "seconds")
 class Curve(NamedTuple):
     group: RunGroup
     game: str
-    measure: str  # "score", "evaluation", "mse" or "steps_per_second".
+    measure: str  # "score", "steps_per_second", or the name of the agent's `Measure`.
     axis: str
     x: np.ndarray
     runs: np.ndarray  # How many of them have reached each x.
@@ -49,8 +49,7 @@ def _series(run: Run) -> Iterator[tuple[tuple[str, str], list[tuple[float, ...]]
         name, evals = game or own.env, [row for row in run.evals if row.get("game", "") == game]
         scores = [row.get("scores", {}).get(game) if game else row["score"] for row in run.metrics]
         yield (name, "score"), rows(run.metrics, scores)
-        measure, key = ("mse", "mse") if evals and "mse" in evals[0] else ("evaluation", "mean")
-        yield (name, measure), rows(evals, [row[key] for row in evals])
+        yield (name, own.measure.name), rows(evals, [row[own.measure.key] for row in evals])
     speeds = [row["steps_per_second"] or None for row in run.metrics]
     yield ("", "steps_per_second"), rows(run.metrics, speeds)
 

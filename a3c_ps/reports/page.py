@@ -21,8 +21,6 @@ from a3c_ps.version import __version__
 
 _TITLES = {
     "score": f"Mean of the last {SCORE_WINDOW} training games",
-    "evaluation": "Mean score in evaluation",
-    "mse": "Mean squared error on held-out images",
     "steps_per_second": "Steps per second",
 }
 _EVENTS = {"load": "resumed from a checkpoint", "adopt": "a new chief", "rejoin": "a new worker"}
@@ -36,6 +34,7 @@ def as_html(groups: Sequence[RunGroup]) -> str:
     for curve in sorted(curves_of(groups), key=lambda curve: not curve.game):
         charts.setdefault(curve.game, {}).setdefault(curve.measure, []).append(curve)
     runs = [run for group in groups for run in group.runs]
+    titles = _TITLES | {run.settings.measure.name: run.settings.measure.title for run in runs}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -48,7 +47,7 @@ def as_html(groups: Sequence[RunGroup]) -> str:
         runs=runs,
         colours=colours,
         charts={
-            game: {_TITLES[measure]: _chart(each, colours) for measure, each in measures.items()}
+            game: {titles[measure]: _chart(each, colours) for measure, each in measures.items()}
             for game, measures in charts.items()
         },
         events=_EVENTS,

@@ -1,7 +1,7 @@
 """Summarises the scores of an evaluation."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 _RESAMPLES = 2000
 
 
-def score_summary(scores: Sequence[float]) -> dict[str, Any]:
+def score_summary(scores: Sequence[float], capped: int = 0) -> dict[str, Any]:
+    """`capped` counts the episodes that a limit cut short."""
     return {
         "episodes": len(scores),
         "mean": statistics.fmean(scores),
@@ -19,6 +20,7 @@ def score_summary(scores: Sequence[float]) -> dict[str, Any]:
         "max": max(scores),
         "ci95": confidence_interval(scores),
         "scores": list(scores),
+        "capped": capped,
     }
 
 
@@ -29,7 +31,3 @@ def confidence_interval(scores: Sequence[float]) -> list[float] | None:
     random, values = np.random.default_rng(0), np.asarray(scores)
     means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
     return [float(end) for end in np.percentile(means, (2.5, 97.5))]
-
-
-def headline(row: Mapping[str, Any]) -> str:
-    return f"mean squared error {row['mse']:.4f}" if "mse" in row else f"mean {row['mean']:.1f}"

@@ -12,7 +12,6 @@ from a3c_ps.cluster.states import Phase, one_generation
 from a3c_ps.config.fields import values_of
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import Exit, RunError
-from a3c_ps.rl.scores import headline
 from a3c_ps.runs import files, status
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
 from a3c_ps.runs.folder import RunFolder
@@ -232,4 +231,5 @@ class Chief:
         for row in self._evaluator.result():
             self._ledger.add_evaluation(row)
             game = f" of {row['game']}" if "game" in row else ""
-            log.info("Evaluation%s at step %s: %s.", game, f"{row['steps']:,}", headline(row))
+            headline = self._settings.measure.headline(row)
+            log.info("Evaluation%s at step %s: %s.", game, f"{row['steps']:,}", headline)

@@ -97,7 +97,8 @@ class Ledger:
             "score": progress.score,
             "steps_per_second": round(self._speed, 1),
             "workers": self._roster.alive,
-        } | {name: value for name, value in terms.items() if "/" not in name}
+        }
+        row |= {name: value for name, value in terms.items() if "/" not in name and name not in row}
         if progress.game_scores:
             row["scores"] = {game: statistics.fmean(s) for game, s in progress.game_scores.items()}
         with files.tolerating(self._folder.metrics.name):

@@ -20,7 +20,10 @@ def default_logdir(given: Mapping[str, Any]) -> str:
     cls, preset = _class_and_preset(given)
     env = setup_of(cls).canonical_name(given.get("env", cls.preset_env(preset)))
     env = Path(env).stem if env.lower().endswith(".bin") else env
-    name = f"{given.get('agent', cls.agent)}-{env}-s{given.get('seed', cls.seed)}"
+    agent = given.get("agent", cls.agent)
+    if ":" in agent:  # A module's path would crowd the environment out of a pod's name.
+        agent = (cls.__name__.removesuffix("Settings") or cls.__name__).lower()
+    name = f"{agent}-{env}-s{given.get('seed', cls.seed)}"
     return "runs/" + re.sub(r"[^\w.-]+", "_", name)
 
 

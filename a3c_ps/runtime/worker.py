@@ -111,7 +111,7 @@ class WorkerJob:
         return self._settings.scheduled(self._plan.timeline.progress(self._reply.steps))
 
     def keep_going(self) -> bool:
-        if self._unpushed_steps:
+        if self._unpushed_steps or self._own_updates:
             work, self._own_updates = (self._unpushed_steps, self._own_updates), 0
             self._note_delivery(self._store.control.report(self._report.take_if_due(), *work))
         try:

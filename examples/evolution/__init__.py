@@ -20,10 +20,14 @@ class EvolutionSettings(GameSettings):
     """Evolution strategies."""
 
     implementation = "evolution.agent:Evolution"
-    presets: ClassVar = {"default": Preset(env="CartPole-v1", always={"learning_rate": 0.05})}
+    presets: ClassVar = {
+        "default": Preset(env="CartPole-v1", always={"learning_rate": 0.05, "clip_rewards": False})
+    }
 
     population: int = setting(16, "Policies that a worker tries per update.", minimum=2)
-    spread: float = setting(0.1, "How far their weights lie from the shared ones.", above=0)
+    spread: float = setting(
+        0.1, "How far their weights lie from the shared ones.", above=0, live=True
+    )
 
     def check_environment(self, facts: EnvFacts) -> None:
         if facts.is_image or not facts.one_choice:

@@ -39,10 +39,11 @@ class Evolution(GameAgent[EvolutionSettings]):
         settings = self.settings
         envs, weights = make_batch(settings, settings.population, job.threads), job.pull(POLICY)
         while job.keep_going():
+            now = job.scheduled()
             noise = job.random.standard_normal((envs.count, weights.size), np.float32)
-            kernels = (weights + settings.spread * noise).reshape(-1, *self.shape)
+            kernels = (weights + now["spread"] * noise).reshape(-1, *self.shape)
             gradient = -standardize(self._scores(envs, kernels, job)) @ noise / envs.count
-            weights = job.push(POLICY, gradient[None], job.scheduled()["learning_rate"])
+            weights = job.push(POLICY, gradient[None], now["learning_rate"])
         envs.close()
 
     def _scores(self, envs: EnvBatch, kernels: np.ndarray, job: Job) -> np.ndarray:

@@ -58,11 +58,10 @@ class Actor:
             )
             step = envs.step(actions)
             self._job.record_steps(envs.count, self._scoreboard.add(step).values())
-            terminal = step.terminated | (step.life_lost & settings.life_loss)
-            rewards = np.clip(step.rewards, -1, 1) if settings.clip_rewards else step.rewards
+            terminal = step.terminal(settings)
             episodes += self._replay.add(
                 actions[:, 0],
-                rewards * settings.reward_scale,
+                step.clipped_rewards(settings) * settings.reward_scale,
                 terminal,
                 step.ended,
                 step.observations,

@@ -131,6 +131,7 @@ class Spiral(Agent[SpiralSettings]):
             joined = [np.concatenate(arrays) for arrays in zip(*waiting, strict=True)]
             batch, waiting = Paintings(*(a[:size] for a in joined)), [[a[size:] for a in joined]]
             now, rewards = job.scheduled(), batch.rewards
+            del now["disc_learning_rate"]  # The critic's learner reports it.
             if judge:
                 self.critic.weights.load(job.pull(CRITIC))
                 rewards = judge.rewards(batch)
@@ -150,6 +151,6 @@ class Spiral(Agent[SpiralSettings]):
                 job.idle()
                 continue
             gradient, terms = learner.gradient(job.random)
-            job.record_terms(terms)
             rate = job.scheduled()["disc_learning_rate"]
+            job.record_terms(terms | {"disc_learning_rate": rate})
             self.critic.weights.load(job.push(CRITIC, gradient[None], rate))

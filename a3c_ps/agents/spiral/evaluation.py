@@ -45,7 +45,7 @@ def evaluate(settings: SpiralSettings, painter: Painter, trial: Trial) -> Row:
             files.replacing(path.with_name(f"{path.name}.png")) as file,
         ):
             file.write(pictures.png(_grid(settings, targets, finished)))
-    row = score_summary(scores) | {"lengths": [settings.episode_length] * len(scores), "capped": 0}
+    row = score_summary(scores) | {"lengths": [settings.episode_length] * len(scores)}
     return row | _errors(settings, targets, finished)
 
 

@@ -7,8 +7,8 @@ from a3c_ps.agents.spiral.studio import Paintings
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.spiral import SpiralSettings
 from a3c_ps.networks.critic import Critic
+from a3c_ps.networks.forward import forward
 from a3c_ps.networks.painter import NO_ACTION, Painter, Seen
-from a3c_ps.networks.policy import forward
 from a3c_ps.rl import losses
 from a3c_ps.rl.returns import standardize, vtrace
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from a3c_ps.agents.actor import Actor
 from a3c_ps.agents.base import Job
 from a3c_ps.agents.policy_agent import PolicyAgent
-from a3c_ps.agents.samplers import Batch, Samples, make_sampler
+from a3c_ps.agents.ppo.samplers import Batch, Samples, make_sampler
 from a3c_ps.cluster.layout import POLICY, Group
 from a3c_ps.compiled import Compiled
 from a3c_ps.config.ppo import PPOSettings

@@ -1,0 +1,1 @@
+"""Asynchronous proximal policy optimisation."""
