@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 # In a cluster, freeing a traced function calls every ps with the GIL held, so a frozen ps would
@@ -38,6 +39,7 @@ class Compiled:
         self._signature = signature
         self._inference: Any = None
         self._captured: list[tf.Tensor] = []
+        self._empty: dict[object, tf.Tensor] = {}
 
     @functools.cached_property
     def concrete(self) -> Any:
@@ -55,10 +57,17 @@ class Compiled:
         return bytes(self.concrete.graph.as_graph_def().SerializeToString())
 
     def __call__(self, *arguments: Any) -> Any:
-        pairs = zip(arguments, self._signature, strict=True)
-        tensors = [tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs]
+        tensors = [self._tensor(*pair) for pair in zip(arguments, self._signature, strict=True)]
         if self._inference:  # Binding the arguments would take as long as a small network does.
             return self._inference.call_preflattened(tensors + self._captured)
         results = self.concrete(*tensors)  # It checks their shapes, once.
         self._captured, self._inference = self.concrete.captured_inputs, self.concrete.inference_fn
         return results
+
+    def _tensor(self, value: Any, spec: tf.TensorSpec) -> tf.Tensor:
+        """A conversion costs a tenth of a small network's pass, even that of an empty state."""
+        if not isinstance(value, np.ndarray) or value.size:
+            return tf.convert_to_tensor(value, spec.dtype)
+        if (key := (value.shape, spec.dtype)) not in self._empty:
+            self._empty[key] = tf.convert_to_tensor(value, spec.dtype)
+        return self._empty[key]

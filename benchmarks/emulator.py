@@ -1,8 +1,13 @@
-"""The bare emulator: Pong with random actions and the default frames, and nothing else."""
+"""The bare emulator: Pong with random actions and the default frames, and nothing else.
+
+usage: emulator.py PROCESSES GAMES    prints marks for `race.py`
+       emulator.py 0 GAMES            prints the megabytes that so many games take
+"""
 
 import multiprocessing
+import sys
 import time
-from typing import NamedTuple
+from typing import Any
 
 import ale_py
 import numpy as np
@@ -11,24 +16,34 @@ import psutil
 SIDE = 42
 
 
-class Bare(NamedTuple):
-    speed: float  # Steps per second, of all processes.
-    megabytes: float  # Of one process's games.
-
-
-def bare_emulator(processes: int, games: int, seconds: float) -> Bare:
-    """`games` are each process's."""
-    with multiprocessing.get_context("spawn").Pool(processes) as pool:
-        speeds, sizes = zip(*pool.starmap(_play, [(games, seconds)] * processes, 1), strict=True)
-    return Bare(sum(speeds), max(sizes))
-
-
-def _play(games: int, seconds: float) -> Bare:
-    before = psutil.Process().memory_info().rss
+def start(games: int) -> ale_py.AtariVectorEnv:
     envs = ale_py.AtariVectorEnv("pong", games, num_threads=1, img_height=SIDE, img_width=SIDE)
     envs.reset(seed=0)
-    random, steps, start = np.random.default_rng(0), 0, time.monotonic()
-    while (elapsed := time.monotonic() - start) < seconds:
-        envs.step(random.integers(envs.single_action_space.n, size=games))
-        steps += games
-    return Bare(steps / elapsed, (psutil.Process().memory_info().rss - before) / 1e6)
+    return envs
+
+
+def play(games: int, steps: Any) -> None:
+    envs, random = start(games), np.random.default_rng(0)
+    while True:
+        for actions in random.integers(envs.single_action_space.n, size=(1000, games)):
+            envs.step(actions)
+            steps.value += games
+
+
+def main(processes: int, games: int) -> None:
+    if not processes:
+        before, envs = psutil.Process().memory_info().rss, start(games)
+        print((psutil.Process().memory_info().rss - before) / 1e6)
+        envs.close()
+        return
+    counts = [multiprocessing.RawValue("q") for _ in range(processes)]
+    for steps in counts:
+        multiprocessing.Process(target=play, args=(games, steps)).start()
+    while True:
+        time.sleep(1)
+        if all(steps.value for steps in counts):
+            print("mark", time.monotonic(), sum(steps.value for steps in counts), flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,14 +1,18 @@
-"""Times other trainers on Pong. Each gets a virtual environment of its own, at first use."""
+"""Starts other trainers on Pong. Each gets a virtual environment of its own, at first use."""
 
 import subprocess
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-HERE = Path(__file__).parent
+from race import Runner, script
+
+HERE = Path(__file__).absolute().parent
 PACKAGES = {
     "sb3": ("stable-baselines3==2.9.2", "ale-py==0.12.1", "opencv-python-headless"),
     "sf": ("sample-factory==2.1.1", "ale-py==0.9.1"),
 }
+STEPPINGS = ("dummy", "subprocess")  # Stable-Baselines3's two ways to step games.
 TORCH = "torch==2.13.0"
 
 
@@ -22,21 +26,11 @@ def python_of(peer: str) -> Path:
     return venv / "bin/python"
 
 
-def stable_baselines(agent: str, seconds: float, **options: float) -> float:
-    """With the faster of its two ways to step games. `options` go to `peer_sb3.py`."""
+def stable_baselines(agent: str, stepping: str, **options: float) -> AbstractContextManager[Runner]:
+    """`options` go to `peer_sb3.py`."""
     pairs = [f"{key}={value}" for key, value in options.items()]
-    return max(_speed("sb3", agent, seconds, way, *pairs) for way in ("dummy", "subprocess"))
+    return script(python_of("sb3"), HERE / "peer_sb3.py", agent, stepping, *pairs)
 
 
-def sample_factory(seconds: float, games: int) -> float:
-    return _speed("sf", seconds, games)
-
-
-def _speed(peer: str, *arguments: object) -> float:
-    command = [python_of(peer), HERE / f"peer_{peer}.py", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    speed = float(done.stdout.split()[-1])
-    print(f"{peer} {' '.join(map(str, arguments))}: {speed:.0f} steps/s", file=sys.stderr)
-    return speed
+def sample_factory(games: int, rollout: int) -> AbstractContextManager[Runner]:
+    return script(python_of("sf"), HERE / "peer_sf.py", games, rollout)

@@ -8,6 +8,7 @@ It takes two cores, and needs the rest of the machine idle.
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 import subprocess
@@ -15,12 +16,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
 
 import peers
-from common import A3C_PS, launched
-from emulator import bare_emulator
+from common import A3C_PS, Launched, launched
+from race import Runner, race, script
 
 from a3c_ps.config.a3c import A3CSettings
 from a3c_ps.config.ppo import PPOSettings
@@ -28,18 +29,13 @@ from a3c_ps.config.settings import EnvKind
 
 PONG = "--env=PongNoFrameskip-v4"
 NATURE = "--network=nature"
+EMULATOR = (sys.executable, peers.HERE / "emulator.py")
 WORKERS = 2
-WARM_UP = 5.0
 Table = Iterator[tuple[str, str]]
 
 
-class Timing(NamedTuple):
-    speed: float  # Steps per second.
-    start: float  # Seconds from the command to the first update.
-    megabytes: float  # Of the largest worker process, at the end.
-
-
-def own(seconds: float, *flags: str, command: str = "launch", workers: int = WORKERS) -> Timing:
+@contextlib.contextmanager
+def on_pong(*flags: str, command: str = "launch", workers: int = WORKERS) -> Iterator[Launched]:
     """With one core per worker, for all tasks together."""
     flags = (PONG, f"--workers={workers}", "--eval_every=0", *flags)
     cores = sorted(os.sched_getaffinity(0))[:workers]
@@ -47,63 +43,88 @@ def own(seconds: float, *flags: str, command: str = "launch", workers: int = WOR
         tempfile.TemporaryDirectory() as scratch,
         launched(Path(scratch, "run"), *flags, command=command, cores=cores) as run,
     ):
+        yield run
+
+
+@contextlib.contextmanager
+def own(*flags: str, command: str = "launch", workers: int = WORKERS) -> Iterator[Runner]:
+    with on_pong(*flags, command=command, workers=workers) as run:
+
+        def marks() -> list[tuple[float, int]]:
+            rows = run.rows("metrics")
+            return [(row["seconds"], row["steps"]) for row in rows if row["workers"] == workers]
+
+        yield Runner(run.process, marks)
+
+
+def speeds(seconds: float, *runners: AbstractContextManager[Runner]) -> list[float]:
+    with contextlib.ExitStack() as stack:
+        return race(seconds, *map(stack.enter_context, runners))
+
+
+def seconds_to_first_update(command: str) -> float:
+    with on_pong(command=command) as run:
         run.until(lambda: run.status()["updates"])
-        start = time.monotonic() - run.started_at
-        run.until(lambda: run.status()["workers"] == workers)
-        warm = run.status()["seconds"] + WARM_UP
-        run.until(lambda: run.status()["seconds"] >= warm)
-        time.sleep(seconds + 1)  # Polling would take from the two cores.
-        sizes = [size for name, size in run.megabytes().items() if name.startswith("worker")]
-        first, *_, last = [row for row in run.rows("metrics") if row["seconds"] >= warm]
-    speed = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
-    timing = Timing(speed, start, max(sizes, default=0))
-    print(command, *flags, timing, file=sys.stderr)
-    return timing
+        return time.monotonic() - run.started_at
+
+
+def megabytes_beyond_games(runner: Runner, games: int) -> float:
+    """Of the largest worker process."""
+    most = max(each.memory_info().rss for each in runner.family() if "worker" in each.name())
+    return most / 1e6 - float(subprocess.check_output([*EMULATOR, "0", str(games)]))
 
 
 def ratio(ours: float, theirs: float, unit: str = "steps/s") -> str:
     return f"{ours / theirs:.2f} ({ours:,.0f} against {theirs:,.0f} {unit})"
 
 
+def stable_baselines(agent: str, **options: float) -> list[AbstractContextManager[Runner]]:
+    """The faster of these counts."""
+    return [peers.stable_baselines(agent, way, **options) for way in peers.STEPPINGS]
+
+
 def a3c(seconds: float) -> Table:
-    """The two sides of a ratio run one right after the other, since machines drift."""
-    games = A3CSettings.preset_values("default", EnvKind.ATARI)["envs_per_worker"]
-    for peer in peers.PACKAGES:
-        peers.python_of(peer)
-    a2c = peers.stable_baselines("a3c", seconds, games=WORKERS * games, ent_coef=0.01)
-    nature = own(seconds, NATURE).speed
-    factory = peers.sample_factory(seconds, WORKERS * games)
-    yield "Nature network, against Stable-Baselines3's A2C", ratio(nature, a2c)
+    usual = A3CSettings(**A3CSettings.preset_values("default", EnvKind.ATARI))
+    games = usual.envs_per_worker
+    others = stable_baselines("a3c", games=WORKERS * games, n_steps=usual.t_max, ent_coef=0.01)
+    others.append(peers.sample_factory(WORKERS * games, usual.t_max))
+    nature, *a2c, factory = speeds(seconds, own(NATURE), *others)
+    yield "Nature network, against Stable-Baselines3's A2C", ratio(nature, max(a2c))
     yield "Nature network, against Sample Factory", ratio(nature, factory)
 
-    bare_one, bare = (bare_emulator(count, games, seconds / 2) for count in (1, WORKERS))
-    cluster, embedded = own(seconds), own(seconds, command="train")
-    single, again = own(seconds, workers=1), own(seconds)
-    yield "Default network, against the bare emulator", ratio(cluster.speed, bare.speed)
-    yield "The cluster against embedded", ratio(cluster.speed, embedded.speed)
-    yield "Two workers on two cores against one on one", ratio(again.speed, single.speed)
-    yield "The same for the bare emulator", ratio(bare.speed, bare_one.speed)
-    yield "To the first update, embedded", f"{embedded.start:.1f} s"
-    yield "To the first update, cluster", f"{statistics.mean([cluster.start, again.start]):.1f} s"
+    emulators = script(*EMULATOR, WORKERS, games)
+    cluster, bare, embedded, single = speeds(
+        seconds, own(), emulators, own(command="train"), own(workers=1)
+    )
+    yield "Default network, against the bare emulator", ratio(cluster, bare)
+    yield "The cluster against embedded", ratio(cluster, embedded)
+    yield "Two workers on two cores against one on one", ratio(cluster, single)
+    for name, command in (("embedded", "train"), ("cluster", "launch")):
+        start = statistics.median(seconds_to_first_update(command) for _ in range(3))
+        yield f"To the first update, {name}", f"{start:.1f} s"
+    yield from ten_times(seconds, games)
 
-    wide = own(seconds, f"--envs_per_worker={10 * games}")
-    long = own(10 * seconds)
-    usual = again.megabytes - bare.megabytes
-    for name, timing, emulators in (
-        ("games per worker", wide, bare_emulator(1, 10 * games, 1)),
-        ("run length", long, bare),
-    ):
-        yield f"Ten times the {name}: speed", ratio(timing.speed, again.speed)
-        beyond = timing.megabytes - emulators.megabytes
-        yield f"Ten times the {name}: memory beyond the emulators'", ratio(beyond, usual, "MB")
+
+def ten_times(seconds: float, games: int) -> Table:
+    with own() as long:
+        long.run_for(10 * seconds)
+        with own() as usual, own(f"--envs_per_worker={10 * games}") as wide:
+            plain, *others = race(seconds, usual, wide, long)
+            memory = megabytes_beyond_games(usual, games)
+            cases = (("games per worker", wide, 10 * games), ("run length", long, games))
+            for (name, runner, count), speed in zip(cases, others, strict=True):
+                yield f"Ten times the {name}: speed", ratio(speed, plain)
+                beyond = ratio(megabytes_beyond_games(runner, count), memory, "MB")
+                yield f"Ten times the {name}: memory beyond the emulators'", beyond
 
 
 def ppo(seconds: float) -> Table:
     """With the same games in all, and the same passes and batches."""
-    ours = PPOSettings(**PPOSettings.preset_values("default", EnvKind.ATARI))
-    same = {"n_steps": ours.t_max, "n_epochs": ours.passes, "batch_size": ours.batch_size}
-    peer = peers.stable_baselines("ppo", seconds, games=WORKERS * ours.envs_per_worker, **same)
-    yield "PPO, against Stable-Baselines3's", ratio(own(seconds, "--agent=ppo", NATURE).speed, peer)
+    usual = PPOSettings(**PPOSettings.preset_values("default", EnvKind.ATARI))
+    same = {"n_steps": usual.t_max, "n_epochs": usual.passes, "batch_size": usual.batch_size}
+    others = stable_baselines("ppo", games=WORKERS * usual.envs_per_worker, **same)
+    ours, *theirs = speeds(seconds, own("--agent=ppo", NATURE), *others)
+    yield "PPO, against Stable-Baselines3's", ratio(ours, max(theirs))
 
 
 def dqn(seconds: float) -> Table:
@@ -112,33 +133,29 @@ def dqn(seconds: float) -> Table:
     flags += ("--warm_up=100", "--epsilon=0.05", "--epsilon_schedule=constant")
     same = {"batch_size": 32, "train_freq": 1, "gradient_steps": 8, "learning_starts": 100}
     same |= {"buffer_size": 20_000, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
-    shared = own(seconds, *flags, "--mode=shared").speed
-    peer = peers.stable_baselines("dqn", seconds, games=32, **same)
-    ensemble = own(seconds, *flags, "--mode=ensemble").speed
-    yield "Shared DQN, against Stable-Baselines3's", ratio(shared, peer)
-    yield "Ensemble DQN, against Stable-Baselines3's", ratio(ensemble, peer)
+    modes = [own(*flags, f"--mode={mode}") for mode in ("shared", "ensemble")]
+    shared, ensemble, *theirs = speeds(seconds, *modes, *stable_baselines("dqn", games=32, **same))
+    yield "Shared DQN, against Stable-Baselines3's", ratio(shared, max(theirs))
+    yield "Ensemble DQN, against Stable-Baselines3's", ratio(ensemble, max(theirs))
 
 
 def features(seconds: float) -> Table:
-    """Each stands between two plain runs, which evens out the machine's drift."""
     with tempfile.TemporaryDirectory() as source:
         brief = ("--agent=ppo", PONG, "--max_steps=1000", "--eval_every=0")
         subprocess.run([*A3C_PS, "train", f"--logdir={source}", *brief], check=True, stdout=2)
-        before = own(seconds, "--agent=ppo").speed
-        for flag in ("--pseudo_counts", "--trust_region", f"--columns={source}"):
-            speed, after = (
-                own(seconds, "--agent=ppo", flag).speed,
-                own(seconds, "--agent=ppo").speed,
-            )
-            yield f"PPO with `{flag.partition('=')[0]}`", ratio(speed, (before + after) / 2)
-            before = after
+        flags = ("--pseudo_counts", "--trust_region", f"--columns={source}")
+        plain, *others = speeds(
+            seconds, own("--agent=ppo"), *(own("--agent=ppo", flag) for flag in flags)
+        )
+    for flag, speed in zip(flags, others, strict=True):
+        yield f"PPO with `{flag.partition('=')[0]}`", ratio(speed, plain)
 
 
 def main() -> None:
     subjects = {each.__name__: each for each in (a3c, ppo, dqn, features)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subject", choices=subjects, nargs="?", default="a3c")
-    parser.add_argument("--seconds", type=float, default=20, help="of timing, for each; 10 or more")
+    parser.add_argument("--seconds", type=float, default=15, help="of timing, for each program")
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:WORKERS])
     rows = [f"| {name} | {value} |" for name, value in subjects[options.subject](options.seconds)]

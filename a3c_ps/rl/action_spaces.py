@@ -29,8 +29,11 @@ class Choices:
         return self.mode(outputs + random.gumbel(size=outputs.shape))
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
-        parts = np.split(outputs, np.cumsum(self.sizes[:-1], dtype=int), axis=1)
-        return np.stack([part.argmax(axis=1) for part in parts], axis=1).astype(self.dtype)
+        actions, start = np.empty((len(outputs), self.width), self.dtype), 0
+        for i, size in enumerate(self.sizes):  # `np.split` would cost more than all the rest.
+            actions[:, i] = outputs[:, start : start + size].argmax(axis=1)
+            start += size
+        return actions
 
     def uniform(self, count: int, random: np.random.Generator) -> np.ndarray:
         return random.integers(self.sizes, size=(count, self.width)).astype(self.dtype)
