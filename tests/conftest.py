@@ -1,3 +1,4 @@
+import gc
 import os
 import warnings
 from pathlib import Path
@@ -15,6 +16,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 # TensorFlow's ports run anyone's code, so the whole suite gets a network of its own.
 if "PYTEST_XDIST_WORKER" not in os.environ and (problem := isolation.isolate()):
     warnings.warn(f"The test clusters' ports are open to the network: {problem}", stacklevel=1)
+
+# Tracing makes much garbage, and idle threads spin: either would slow the other test processes.
+with machine.importing():
+    import keras  # noqa: F401
+
+    from a3c_ps.runtime import devices
+devices.use_threads(1, 2)
+gc.set_threshold(50_000)
 
 pytest.register_assert_rewrite("harness")
 

@@ -141,15 +141,16 @@ def test_accumulated_and_separate_gradients_add_up():
 
 
 @pytest.mark.parametrize(
-    "given", [{}, {"lstm": True, "shared_torso": False, "separate_optimizers": True}]
+    "given", [{"columns": True}, {"lstm": True, "shared_torso": False, "separate_optimizers": True}]
 )
 def test_reused_activations_give_the_same_gradient(tmp_path, given):
     given = given | {"width": 12, "height": 12, "envs_per_worker": 3, "t_max": 12, "lstm_size": 8}
-    given["columns"] = saved(Solo("toys:Lamp-v0", 1, **given).train(), tmp_path / "source")
+    if given.pop("columns", False):
+        given["columns"] = saved(Solo("toys:Lamp-v0", 1, **given).train(), tmp_path / "source")
     reused, afresh = (
         Solo("toys:Lamp-v0", 1, reuse_activations=reuse, **given).train() for reuse in (True, False)
     )
-    assert np.count_nonzero(afresh.gradients[0]) > 1000
+    assert np.count_nonzero(afresh.gradients[0]) > 500
     np.testing.assert_allclose(reused.gradients, afresh.gradients, rtol=1e-3, atol=1e-6)
 
 

@@ -169,9 +169,9 @@ def test_another_network_is_another_game():
         ({"worker_settings": "{1: {'max_steps': 1}}"}, "the same for all workers"),
         ({"worker_settings": "{1: {'env': 'pnog'}}"}, "worker 1: --env=pnog"),
         ({"worker_settings": "{1: {'env': 'toys:Aim-v0'}}"}, "needs Discrete actions"),
-        ({"worker_settings": "{1: {'replay_size': 9, 'warm_up': 0}}"}, "must be at least 96"),
+        ({"worker_settings": "{1: {'replay_size': 9, 'warm_up': 0}}"}, "must be at least 192"),
         ({"worker_settings": "{1: {'discount': 0.5}}"}, "discount must be the same"),
-        ({"replay_size": 10, "warm_up": 10}, "must be at least 96"),
+        ({"replay_size": 10, "warm_up": 10}, "must be at least 192"),
         ({"replay_size": 100}, "must be at most --replay_size"),
     ],
 )

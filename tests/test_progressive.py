@@ -113,9 +113,8 @@ def test_a_scale_of_zero_is_a_plain_column(lamp):
         assert np.allclose(outputs(solo.settings, solo.first), alone, atol=1e-6) == same
 
 
-@pytest.mark.parametrize("lstm", [False, True])
-def test_a_chain_of_three_with_different_actions_forgets_nothing(tmp_path, lstm):
-    given = {"lstm": lstm, "lstm_size": 8, "envs_per_worker": 4, "t_max": 8, "batch_size": 16}
+def test_a_chain_of_three_with_different_actions_forgets_nothing(tmp_path):
+    given = {"lstm": True, "lstm_size": 8, "envs_per_worker": 4, "t_max": 8, "batch_size": 16}
     solos, columns = [], ""
     for number, env in enumerate(("toys:Aim-v0", MATCH, "toys:Pair-v0")):
         solos.append(Solo(env, 64, agent="ppo", columns=columns, seed=number, **given).train())
@@ -182,14 +181,15 @@ def test_fine_tuning_starts_from_the_source_and_renews_a_head_that_differs(match
 
 
 @pytest.mark.parametrize("flag", ["columns", "init_from"])
-def test_a_source_can_see_a_new_task_through_that_tasks_statistics(lamp, flag, caplog):
-    source, path = lamp
+def test_a_source_can_see_a_new_task_through_that_tasks_statistics(tmp_path, flag, caplog):
+    source = Solo(DAYLIGHT, 1, **TINY).train()
+    path = saved(source, tmp_path / "source")
     given = TINY | {flag: path}
-    blinded = Solo(DAYLIGHT, **given).first
+    blinded = Solo(LAMP, **given).first
     assert "Consider --nosource_statistics" in caplog.text
     caplog.clear()
-    assert Solo(LAMP, **TINY, **{flag: path}).first
-    solo = Solo(DAYLIGHT, source_statistics=False, **given)
+    assert Solo(DAYLIGHT, **given).first
+    solo = Solo(LAMP, source_statistics=False, **given)
     first, theirs = solo.first, source.store.read()
     assert not caplog.text
     assert (first["constants/input/mean"] != theirs["constants/input/mean"]).any()

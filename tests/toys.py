@@ -148,11 +148,10 @@ class Lamp(Match):
 
 
 class Daylight(Lamp):
-    """`Lamp` on a white ground."""
+    """`Lamp`, faint on a white ground."""
 
     def show(self):
-        image = super().show()
-        return np.where(image.any(axis=2, keepdims=True), image, np.uint8(255))
+        return 255 - super().show() // 8
 
 
 class Aim(Match):
