@@ -72,5 +72,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _in_words(name: str, row: Row, measure: Measure) -> str:
-    played = f"{row['episodes']} {measure.episodes} of {name} at step {row['steps']:,}"
+    count = row["episodes"]
+    played = f"{count} {measure.episode}{'s' * (count > 1)} of {name} at step {row['steps']:,}"
     return f"{played}: {measure.headline(row)}{measure.details(row)}"

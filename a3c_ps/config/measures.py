@@ -12,7 +12,7 @@ class Measure:
     key = "mean"  # The number in an evaluation's row.
     name = "evaluation"  # In a report's CSV.
     title = "Mean score in evaluation"
-    episodes = "games"
+    episode = "game"
 
     def headline(self, row: Row) -> str:
         return f"mean {row['mean']:.1f}"
@@ -27,7 +27,7 @@ class Measure:
 class PaintingError(Measure):
     key = name = "mse"
     title = "Mean squared error on held-out images"
-    episodes = "paintings"
+    episode = "painting"
 
     def headline(self, row: Row) -> str:
         return f"mean squared error {row['mse']:.4f}"
