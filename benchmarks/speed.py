@@ -4,7 +4,7 @@
     python benchmarks/speed.py ppo | dqn    against Stable-Baselines3, on the nature network
     python benchmarks/speed.py features     what some features cost PPO with its defaults
 
-It takes two cores, and needs the rest of the machine idle.
+It takes two cores, and needs the rest of the machine idle. `race.py` has the method.
 """
 
 import argparse
