@@ -77,6 +77,8 @@ class Program:
     def signal(self, number):
         """As a terminal or a scheduler sends it: to the whole process group."""
         os.killpg(self.process.pid, number)
+        if number == signal.SIGSTOP:  # Its threads run on for a moment.
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 class Lab:

@@ -59,7 +59,9 @@ def test_pixels_are_learnt_from():
     [(name, preset) for name in ("a3c", "ppo") for preset in AGENTS[name].presets],
 )
 def test_every_preset_learns_and_runs_on_atari(agent, preset):
-    job = Solo("toys:Match-v0", 6000, agent=agent, preset=preset, discount=0.5, learning_rate=0.005)
+    # With one game and RMSProp, the higher rate can lock a wrong answer in.
+    rate = 0.002 if agent == "a3c" and preset != "default" else 0.005
+    job = Solo("toys:Match-v0", 6000, agent=agent, preset=preset, discount=0.5, learning_rate=rate)
     assert job.train().score(30) > 8
     short = {"envs_per_worker": 2, "max_episode_steps": 20}
     atari = Solo(AGENTS[agent].preset_env(preset), 100, agent=agent, preset=preset, **short).train()
