@@ -1,17 +1,23 @@
 """A TensorFlow function with one fixed signature."""
 
+import contextlib
 import contextvars
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from a3c_ps.views import as_tensor
+
 # In a cluster, freeing a traced function calls every ps with the GIL held, so a frozen ps would
 # stop all threads at a moment of the garbage collector's choosing. There, none is ever freed.
 _KEPT: list[object] = []
 _in_cluster = False
+# What TensorFlow's single-threaded executor cannot run, or should not wait for.
+_NEEDS_THE_POOL = re.compile(r"(Stateless)?(If|While|Case)|RemoteCall")
 _is_tracing = contextvars.ContextVar("is_tracing", default=False)
 
 
@@ -31,6 +37,10 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
+def _inline() -> Any:
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+
+
 class Compiled:
     """Traces at first use, and skips the per-call argument analysis of `tf.function`."""
 
@@ -38,6 +48,7 @@ class Compiled:
         self._function = tf.function(function, autograph=False)
         self._signature = signature
         self._inference: Any = None
+        self._executor: Callable[[], Any] = contextlib.nullcontext
         self._captured: list[tf.Tensor] = []
         self._empty: dict[object, tf.Tensor] = {}
 
@@ -59,15 +70,27 @@ class Compiled:
     def __call__(self, *arguments: Any) -> Any:
         tensors = [self._tensor(*pair) for pair in zip(arguments, self._signature, strict=True)]
         if self._inference:  # Binding the arguments would take as long as a small network does.
-            return self._inference.call_preflattened(tensors + self._captured)
-        results = self.concrete(*tensors)  # It checks their shapes, once.
+            with self._executor():
+                return self._inference.call_preflattened(tensors + self._captured)
+        if self._can_run_inline(tensors):  # It saves waking another thread, and waiting for it.
+            self._executor = _inline
+        with self._executor():
+            results = self.concrete(*tensors)  # It checks their shapes, once.
         self._captured, self._inference = self.concrete.captured_inputs, self.concrete.inference_fn
         return results
+
+    def _can_run_inline(self, tensors: list[tf.Tensor]) -> bool:
+        devices = {tensor.device for tensor in [*tensors, *self.concrete.captured_inputs]}
+        if len(devices) > 1 or tf.config.get_visible_devices("GPU"):
+            return False
+        graph = self.concrete.graph.as_graph_def()
+        inner = [node for function in graph.library.function for node in function.node_def]
+        return not any(_NEEDS_THE_POOL.fullmatch(node.op) for node in [*graph.node, *inner])
 
     def _tensor(self, value: Any, spec: tf.TensorSpec) -> tf.Tensor:
         """A conversion costs a tenth of a small network's pass, even that of an empty state."""
         if not isinstance(value, np.ndarray) or value.size:
-            return tf.convert_to_tensor(value, spec.dtype)
+            return as_tensor(value, spec.dtype)
         if (key := (value.shape, spec.dtype)) not in self._empty:
             self._empty[key] = tf.convert_to_tensor(value, spec.dtype)
         return self._empty[key]

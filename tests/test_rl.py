@@ -96,8 +96,10 @@ def test_worked_loss_and_where_its_gradients_go(epsilon):
 @pytest.mark.parametrize(("limit", "expected"), [(1, (0.6, 0.8)), (9, (3, 4)), (0, (3, 4))])
 def test_clipping(limit, expected):
     gradient = np.array([3, 4], np.float32)
-    assert clip_by_norm(gradient, limit) == 5
-    assert gradient == pytest.approx(expected)
+    clipped, norm = clip_by_norm(gradient, limit)
+    assert (clipped, norm) == (pytest.approx(expected), 5)
+    rows, norm = clip_by_norm(np.stack([gradient, 0 * gradient]), limit)
+    assert (rows.tolist(), norm) == ([clipped.tolist(), [0, 0]], 5)
 
 
 def test_samples_follow_the_probabilities():
@@ -162,8 +164,7 @@ def test_worked_value_clip_and_average_norm_clip():
     loss = losses.clipped_value_loss(*map(tf.constant, ([1.5], [1.0], [2.0])), 0.1)
     assert loss.numpy() / 2 == pytest.approx([0.405])
     gradient = np.array([3, 4, 0, 0, 0.05], np.float32)
-    clip_by_average_norm(gradient, [4, 1], 0.1)
-    assert gradient == pytest.approx([0.24, 0.32, 0, 0, 0.05])
+    assert clip_by_average_norm(gradient, [4, 1], 0.1) == pytest.approx([0.24, 0.32, 0, 0, 0.05])
 
 
 def test_worked_pseudo_counts():

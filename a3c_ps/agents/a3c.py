@@ -17,6 +17,7 @@ from a3c_ps.rl import losses
 from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_by_norm, clip_elements
 from a3c_ps.rl.returns import Estimates, generalized_advantages, standardize, vtrace
+from a3c_ps.views import as_array
 
 _TERMS = ("policy_loss", "value_loss", "entropy")
 
@@ -37,9 +38,8 @@ class A3C(PolicyAgent[A3CSettings]):
                 if settings.vtrace:  # The gradient is then fresh, and only the actions are stale.
                     policy.weights.load(job.pull(POLICY))
                 job.record_terms(learner.accumulate(rollout, now["entropy_cost"]))
-            gradients = learner.take()
-            clip_elements(gradients, settings.clip_elements)
-            norm = np.hypot.reduce([clip_by_norm(row, settings.clip_norm) for row in gradients])
+            gradients = clip_elements(learner.take(), settings.clip_elements)
+            gradients, norm = clip_by_norm(gradients, settings.clip_norm)
             job.record_terms(now | {"gradient_norm": norm})
             policy.weights.load(job.push(POLICY, gradients, now["learning_rate"]))
         envs.close()
@@ -81,7 +81,8 @@ class Learner:
         gradients, terms = self._gradients(
             *_seen(rollout), advantages, targets, entropy_cost, *recorded
         )
-        self._total = gradients.numpy() if self._total is None else self._total + gradients.numpy()
+        gradients = as_array(gradients)
+        self._total = gradients if self._total is None else self._total + gradients
         return dict(zip(_TERMS, terms.numpy().tolist(), strict=True))
 
     def take(self) -> np.ndarray:

@@ -63,7 +63,10 @@ class Job(Protocol):
     def queue(self, name: str) -> Queue: ...
 
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
-        """Applies the gradients, reports all that was recorded, and returns fresh weights."""
+        """Applies the gradients, reports all that was recorded, and returns fresh weights.
+
+        They are read-only. With `--half_wire` they may be rounded, where `pull` is exact.
+        """
 
     def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
         """Call after each step of the environments: it is also the worker's sign of life."""

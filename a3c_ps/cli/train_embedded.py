@@ -26,6 +26,7 @@ def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOp
                 refresh()
                 task_log.trim()
 
+            machine.keep_freed_memory()
             with machine.importing():
                 from a3c_ps.runtime.embedded import train_embedded
 

@@ -73,7 +73,8 @@ class _Shard:
         number = tf.TensorSpec((), tf.int64)
         update = [tf.TensorSpec((group.gradients, size)), tf.TensorSpec(())]
         report = [] if index else [number, tf.TensorSpec((), tf.string)]
-        self.push = home.function(index, self._push_op, *update, *report)
+        halved = group.optimizer.half_wire
+        self.push = home.function(index, self._push_op, *update, *report, halved=halved)
         self.pull = home.function(index, lambda: self._vectors[0].read_value())
         self.pull_average = home.function(index, lambda: self._vectors[-1].read_value())
         self.read = home.function(index, self._read_op)

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from a3c_ps.compiled import Compiled
+from a3c_ps.views import as_array
 
 CONTAINER = "a3c-ps"  # TensorFlow allows no underscore here.
 
@@ -30,11 +31,12 @@ class Home(abc.ABC):
 
     @abc.abstractmethod
     def function(
-        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec
+        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec, halved: bool = False
     ) -> Callable[..., Any]:
-        """Makes `body` one call on a shard, from arrays to arrays.
+        """Makes `body` one call on a shard, from arrays to arrays, which may be read-only.
 
         `body` may touch that shard's variables only, so that a ps never has to dial anyone.
+        With `halved`, float32 arrays that cross a network are rounded to 16 bits on the way.
         """
 
 
@@ -58,13 +60,13 @@ class LocalHome(Home):
         return tf.device("CPU:0")
 
     def function(
-        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec
+        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec, halved: bool = False
     ) -> Callable[..., Any]:
         compiled = Compiled(body, *signature)
 
         def call(*arguments: Any) -> Any:
             with self.on(shard):
                 results = compiled(*arguments)
-            return None if results is None else tf.nest.map_structure(lambda t: t.numpy(), results)
+            return None if results is None else tf.nest.map_structure(as_array, results)
 
         return call

@@ -18,6 +18,7 @@ from a3c_ps.cluster.home import CONTAINER, Home
 from a3c_ps.cluster.states import StoreError
 from a3c_ps.compiled import Compiled, keep_all_functions
 from a3c_ps.errors import describe
+from a3c_ps.views import as_array
 
 Watch = Callable[[str], contextlib.AbstractContextManager[object]]
 
@@ -39,7 +40,12 @@ class RemoteHome(Home):
         self._watch = watch
         self._lookups: dict[object, Callable[[], tf.Tensor]] = {}
         # The strategy insists on a worker job. This idle server is all of it that this task sees.
-        idle = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        # It makes the thread pools that the whole process then uses, by default of all cores.
+        idle = tf.compat.v1.ConfigProto(
+            inter_op_parallelism_threads=tf.config.threading.get_inter_op_parallelism_threads(),
+            intra_op_parallelism_threads=tf.config.threading.get_intra_op_parallelism_threads(),
+            device_count={"GPU": 0},
+        )
         self._server = tf.distribute.Server({"worker": ["localhost:0"]}, config=idle)
         own = self._server.target.removeprefix("grpc://")
         view = tf.train.ClusterSpec({"ps": list(addresses), "worker": [own]})
@@ -63,7 +69,7 @@ class RemoteHome(Home):
             yield
 
     def function(
-        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec
+        self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec, halved: bool = False
     ) -> Callable[..., Any]:
         """One request and one response, with the tensors inside them.
 
@@ -71,31 +77,37 @@ class RemoteHome(Home):
         the ps would keep 2 kB for good for each result that is fetched.
         """
         inner = Compiled(body, *signature)
+        # Gradients need bfloat16's range, and weights float16's finer steps.
+        outward, back = (tf.bfloat16, tf.float16) if halved else (tf.float32, tf.float32)
 
         def on_ps(filler: tf.Tensor, *arguments: tf.Tensor) -> list[tf.Tensor]:
             # A handle cannot travel as an argument, so each is looked up again by its name.
             lookups = [self._lookups[handle.ref()] for handle in inner.concrete.captured_inputs]
             results = tf.raw_ops.StatefulPartitionedCall(
-                args=[*arguments, *(lookup() for lookup in lookups)],
+                args=[*_cast(arguments, signature), *(lookup() for lookup in lookups)],
                 Tout=[output.dtype for output in inner.concrete.outputs],
                 f=inner.concrete,
             )
-            return results if inner.concrete.outputs else [tf.constant(True)]
+            if not inner.concrete.outputs:
+                return [tf.constant(True)]
+            return _cast(results, _on_the_wire(inner.concrete.outputs, back))
 
         # `RemoteCall` insists on at least one argument and one result.
-        remote = Compiled(on_ps, tf.TensorSpec((), tf.bool), *signature)
+        sent = _on_the_wire(signature, outward)
+        remote = Compiled(on_ps, tf.TensorSpec((), tf.bool), *sent)
 
         def send(*arguments: tf.Tensor) -> list[tf.Tensor]:
             target, types = self._anchors[shard].device, [o.dtype for o in remote.concrete.outputs]
-            return tf.raw_ops.RemoteCall(
-                target=target, args=[True, *arguments], Tout=types, f=remote.concrete
+            results = tf.raw_ops.RemoteCall(
+                target=target, args=[True, *_cast(arguments, sent)], Tout=types, f=remote.concrete
             )
+            return _cast(results, inner.concrete.outputs) if inner.concrete.outputs else results
 
         local = Compiled(send, *signature)
 
         def call(*arguments: Any) -> Any:
             with self._calling(self._names[shard]), tf.device("CPU:0"):
-                results = [tensor.numpy() for tensor in local(*arguments)]
+                results = list(map(as_array, local(*arguments)))
             shape = inner.concrete.structured_outputs  # Maybe None or empty, with a filler for it.
             return tf.nest.pack_sequence_as(shape, results) if inner.concrete.outputs else shape
 
@@ -138,3 +150,15 @@ class RemoteHome(Home):
                 yield
         except tf.errors.OpError as error:
             raise StoreError(callee, describe(error)) from error
+
+
+def _on_the_wire(specs: Sequence[Any], floats: tf.DType) -> list[tf.TensorSpec]:
+    """Single numbers, such as a learning rate, stay whole."""
+    return [
+        tf.TensorSpec(s.shape, floats if s.dtype == tf.float32 and s.shape.rank else s.dtype)
+        for s in specs
+    ]
+
+
+def _cast(tensors: Sequence[tf.Tensor], specs: Sequence[Any]) -> list[tf.Tensor]:
+    return [tf.cast(tensor, spec.dtype) for tensor, spec in zip(tensors, specs, strict=True)]

@@ -15,6 +15,7 @@ from a3c_ps.errors import UsageError
 REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.
 
 _DEFAULT_PIXELS: dict[str, Any] = {
+    "half_wire": True,
     "learning_rate": 5e-4,
     "learning_rate_schedule": "0:1,1:0.1",
     "epsilon_schedule": "0:1,0.05:0.01",

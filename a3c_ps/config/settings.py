@@ -114,6 +114,9 @@ class OptimizerSettings(Checked):
     rmsprop_momentum: float = setting(0.0, "RMSProp's momentum.", minimum=0, below=1)
     optimizer_epsilon: float = setting(1e-5, "The epsilon of Adam or RMSProp.", above=0)
     use_locking: bool = setting(True, "Apply one update at a time to each shard.")
+    half_wire: bool = setting(
+        False, "On a cluster, a push's gradient and weights travel in 16 bits. The ps keeps 32."
+    )
     clip_norm: float = setting(0.5, "Clip gradients to this global norm; 0: off.", minimum=0)
 
 

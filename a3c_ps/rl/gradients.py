@@ -1,4 +1,4 @@
-"""Checks and clips flat gradients."""
+"""Checks and clips flat gradients. A limit of 0 is none, and what needs no clip is not copied."""
 
 from collections.abc import Sequence
 
@@ -12,22 +12,25 @@ def require_finite(values: np.ndarray, what: str) -> None:
         raise RunError(f"{what} is not finite, and was not shared: try a lower --learning_rate")
 
 
-def clip_by_norm(gradient: np.ndarray, limit: float) -> float:
-    """Scales a vector in place to a norm of at most `limit` (0: any), and returns its old norm."""
-    norm = float(np.sqrt(np.dot(gradient, gradient)))
-    if 0 < limit < norm < np.inf:
-        gradient *= limit / norm
-    return norm
+def clip_by_norm(gradients: np.ndarray, limit: float) -> tuple[np.ndarray, float]:
+    """Scales a vector, or each row, to a norm of at most `limit`. Also returns the old norm."""
+    norms = np.sqrt([np.dot(row, row) for row in np.atleast_2d(gradients)])
+    factors = [limit / norm if 0 < limit < norm < np.inf else 1 for norm in norms]
+    if min(factors) < 1:
+        gradients = gradients * np.array(factors, np.float32).reshape(*gradients.shape[:-1], 1)
+    return gradients, float(np.hypot.reduce(norms))
 
 
-def clip_elements(gradient: np.ndarray, limit: float) -> None:
-    """Clips each finite element in place; 0: not at all. An infinite one must still be noticed."""
-    if limit:
-        np.clip(gradient, -limit, limit, out=gradient, where=np.isfinite(gradient))
+def clip_elements(gradients: np.ndarray, limit: float) -> np.ndarray:
+    """Leaves infinite elements, since they must still be noticed."""
+    if not limit:
+        return gradients
+    return np.where(np.isfinite(gradients), np.clip(gradients, -limit, limit), gradients)
 
 
-def clip_by_average_norm(gradient: np.ndarray, sizes: Sequence[int], limit: float) -> None:
-    """Scales each tensor of a flat gradient in place to a norm of at most `limit` per element."""
-    if limit:
-        for part in np.split(gradient, np.cumsum(sizes[:-1], dtype=int)):
-            clip_by_norm(part, limit * part.size)
+def clip_by_average_norm(gradient: np.ndarray, sizes: Sequence[int], limit: float) -> np.ndarray:
+    """Scales each tensor of a vector to a norm of at most `limit` per element."""
+    if not limit:
+        return gradient
+    parts = np.split(gradient, np.cumsum(sizes[:-1], dtype=int))
+    return np.concatenate([clip_by_norm(part, limit * part.size)[0] for part in parts])

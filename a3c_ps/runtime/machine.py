@@ -1,6 +1,7 @@
 """This host's cores, and the environment variables that must be set before TensorFlow loads."""
 
 import contextlib
+import ctypes
 import gc
 import math
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 _CGROUP = Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
@@ -55,6 +57,14 @@ def importing() -> Iterator[None]:
             del modules["matplotlib"]
         gc.freeze()
         gc.enable()
+
+
+def keep_freed_memory() -> None:
+    """Else glibc gives each update's large buffers back, and the next one faults them in again."""
+    with contextlib.suppress(AttributeError):  # Another C library.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def prepare_environment() -> None:

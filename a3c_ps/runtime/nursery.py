@@ -106,6 +106,7 @@ def _serve(keeper: int, roles: Sequence[str]) -> None:
     die_with_parent("a3c-nursery")
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    machine.keep_freed_memory()
     with machine.importing():
         task = importlib.import_module(_TASK_MODULE)
         for role in roles:

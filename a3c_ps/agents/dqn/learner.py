@@ -17,6 +17,7 @@ from a3c_ps.config.dqn import DQNSettings
 from a3c_ps.networks.q_network import QNetwork
 from a3c_ps.rl import losses
 from a3c_ps.rl.gradients import clip_by_norm, require_finite
+from a3c_ps.views import as_array
 
 _TERMS = ("q_loss", "q_value", "tightened_share")
 _PUBLISH_EVERY = 2.0  # Seconds. It bounds what a checkpoint misses of a member's work.
@@ -82,8 +83,8 @@ class Pusher(Learner):
         self._gradient = Compiled(self._flat_gradient_op, *self._signature)
 
     def _update(self, batch: Batch, learning_rate: float) -> list[float]:
-        gradient, terms = (each.numpy() for each in self._gradient(*batch))
-        norm = clip_by_norm(gradient, self._settings.clip_norm)
+        gradient, terms = map(as_array, self._gradient(*batch))
+        gradient, norm = clip_by_norm(gradient, self._settings.clip_norm)
         self._network.weights.load(self._job.push(self._name, gradient[None], learning_rate))
         return [*terms.tolist(), norm]
 

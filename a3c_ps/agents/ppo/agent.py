@@ -18,6 +18,7 @@ from a3c_ps.rl.action_spaces import Choices
 from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_by_average_norm, clip_by_norm, clip_elements
 from a3c_ps.rl.whims import Whims
+from a3c_ps.views import as_array
 
 _TERMS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence")
 _NO_CLIP = 1e9
@@ -49,10 +50,8 @@ class PPO(PolicyAgent[PPOSettings]):
                     average.weights.load(job.pull_average(POLICY))
                 now = job.scheduled()
                 gradient, terms = learner.gradient(batch, now["entropy_cost"], now["clip_range"])
-                clip_elements(gradient, settings.clip_elements)
-                clip_by_average_norm(gradient, policy.weights.sizes, settings.clip_average_norm)
-                norm = clip_by_norm(gradient, settings.clip_norm)
-                job.record_terms(terms | now | {"gradient_norm": norm})
+                gradient, terms["gradient_norm"] = learner.clip(gradient)
+                job.record_terms(terms | now)
                 policy.weights.load(job.push(POLICY, gradient[None], now["learning_rate"]))
         envs.close()
 
@@ -78,7 +77,13 @@ class Learner:
         gradient, terms = self._gradient(
             entropy_cost, clip_range, observations, batch.first_state, batch.ended, *rest
         )
-        return gradient.numpy(), dict(zip(_TERMS, terms.numpy().tolist(), strict=True))
+        return as_array(gradient), dict(zip(_TERMS, terms.numpy().tolist(), strict=True))
+
+    def clip(self, gradient: np.ndarray) -> tuple[np.ndarray, float]:
+        settings, sizes = self._settings, self._policy.weights.sizes
+        gradient = clip_elements(gradient, settings.clip_elements)
+        gradient = clip_by_average_norm(gradient, sizes, settings.clip_average_norm)
+        return clip_by_norm(gradient, settings.clip_norm)
 
     def _gradient_op(
         self,

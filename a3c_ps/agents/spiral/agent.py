@@ -137,7 +137,7 @@ class Spiral(Agent[SpiralSettings]):
                 rewards = judge.rewards(batch)
                 job.record_terms({"critic_reward": rewards.sum(axis=1).mean()})
             gradient, terms = learner.gradient(batch, rewards, now["entropy_cost"])
-            terms["gradient_norm"] = clip_by_norm(gradient, settings.clip_norm)
+            gradient, terms["gradient_norm"] = clip_by_norm(gradient, settings.clip_norm)
             job.record_terms(terms | now | {"policy_lag": job.updates - batch.versions.mean()})
             painter.weights.load(job.push(POLICY, gradient[None], now["learning_rate"]))
 
