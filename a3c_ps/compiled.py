@@ -16,8 +16,8 @@ from a3c_ps.views import as_tensor
 # stop all threads at a moment of the garbage collector's choosing. There, none is ever freed.
 _KEPT: list[object] = []
 _in_cluster = False
-# What TensorFlow's single-threaded executor cannot run, or should not wait for.
-_NEEDS_THE_POOL = re.compile(r"(Stateless)?(If|While|Case)|RemoteCall")
+# What `_light_executor` cannot run, or would hold a thread for.
+_NOT_PLAIN = re.compile(r"(Stateless)?(If|While|Case)|RemoteCall")
 _is_tracing = contextvars.ContextVar("is_tracing", default=False)
 
 
@@ -37,7 +37,8 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-def _inline() -> Any:
+def _light_executor() -> Any:
+    """Runs a graph's operations in a fixed order, with no scheduling between them."""
     return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
 
 
@@ -72,20 +73,20 @@ class Compiled:
         if self._inference:  # Binding the arguments would take as long as a small network does.
             with self._executor():
                 return self._inference.call_preflattened(tensors + self._captured)
-        if self._can_run_inline(tensors):  # It saves waking another thread, and waiting for it.
-            self._executor = _inline
+        if self._is_plain(tensors):
+            self._executor = _light_executor
         with self._executor():
             results = self.concrete(*tensors)  # It checks their shapes, once.
         self._captured, self._inference = self.concrete.captured_inputs, self.concrete.inference_fn
         return results
 
-    def _can_run_inline(self, tensors: list[tf.Tensor]) -> bool:
+    def _is_plain(self, tensors: list[tf.Tensor]) -> bool:
         devices = {tensor.device for tensor in [*tensors, *self.concrete.captured_inputs]}
         if len(devices) > 1 or tf.config.get_visible_devices("GPU"):
             return False
         graph = self.concrete.graph.as_graph_def()
         inner = [node for function in graph.library.function for node in function.node_def]
-        return not any(_NEEDS_THE_POOL.fullmatch(node.op) for node in [*graph.node, *inner])
+        return not any(_NOT_PLAIN.fullmatch(node.op) for node in [*graph.node, *inner])
 
     def _tensor(self, value: Any, spec: tf.TensorSpec) -> tf.Tensor:
         """A conversion costs a tenth of a small network's pass, even that of an empty state."""

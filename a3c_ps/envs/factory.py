@@ -1,5 +1,7 @@
 """Builds a batch of environments from resolved settings, by the fastest path that serves them."""
 
+import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -40,9 +42,19 @@ def make_game(settings: EnvSettings, render: bool = False) -> Env:
 
 
 def spec_of(settings: EnvSettings) -> EnvSpec:
+    if not atari_id(settings.env):  # A program may register another game under the same id.
+        return _measured_spec(settings)
+    names = [field.name for field in dataclasses.fields(EnvSettings)]
+    return _remembered_spec(EnvSettings(**{name: getattr(settings, name) for name in names}))
+
+
+def _measured_spec(settings: EnvSettings) -> EnvSpec:
     batch = make_batch(settings, 1)
     batch.close()
     return batch.spec
+
+
+_remembered_spec = functools.cache(_measured_spec)  # An emulator takes 0.15 s to start.
 
 
 def make_gym_env(name: str, kwargs: str, own_limit: bool = True, render: bool = False) -> Env:
