@@ -44,7 +44,8 @@ def client(index: int, orders: Connection) -> None:
     control = Control(RemoteHome([ADDRESS]), f"worker-{index}")
     while not control.has_started():
         time.sleep(0.1)
-    groups = {name: Group({"w": (size,)}, OptimizerSettings()) for name, size in SIZES.items()}
+    settings = OptimizerSettings(half_wire=True)  # As in the default presets for images.
+    groups = {name: Group({"w": (size,)}, settings) for name, size in SIZES.items()}
     store = Store(control, Layout(groups))
     gradients = {name: np.ones((1, size), np.float32) for name, size in SIZES.items()}
     if index == 0:
@@ -91,7 +92,7 @@ def main() -> None:
                 pushes / (time.monotonic() - start),
                 (sum(ps.cpu_times()[:2]) - cpu) / pushes,
             )
-            megabytes = rate * size * 8e-6  # Four bytes per weight, each way.
+            megabytes = rate * size * 4e-6  # Two bytes per weight, each way.
             print(f"| {name} | {count} | {rate:.0f} | {megabytes:.0f} | {cost * 1e3:.1f} ms |")
 
 

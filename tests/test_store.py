@@ -7,6 +7,7 @@ import sys
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from harness import until
 
@@ -45,8 +46,8 @@ def reference(settings, weights, pushes):
     return weights
 
 
-def filled(control, name, optimizer, gradients=1):
-    settings = OptimizerSettings(optimizer=optimizer, rmsprop_momentum=0.5)
+def filled(control, name, optimizer, gradients=1, **more):
+    settings = OptimizerSettings(optimizer=optimizer, rmsprop_momentum=0.5, **more)
     group = Group(SHAPES, settings, gradients)
     store = Store(control, Layout({name: group}, constants={"mean": (2,)}))
     weights = np.linspace(-1, 1, group.size, dtype=np.float32)
@@ -78,15 +79,30 @@ def check_updates(home):
     assert (reply.updates, reply.steps) == (18, 90)
 
 
+def check_half_wire(home):
+    """Only the travelling copies are rounded: steps too small for 16 bits add up on the ps."""
+    store, _, expected = filled(Control(home, "worker-0"), "half", "sgd", half_wire=True)
+    for gradient, arrives_as, rate in ((1.001, 1, 1e-4), (2**-40, 2**-40, 2**30)):
+        weights, _ = store.groups["half"].push(np.full((1, 11), gradient, np.float32), rate, 5, "")
+        expected = expected - np.float32(rate * arrives_as)
+        np.testing.assert_array_equal(store.groups["half"].pull(), expected)
+        np.testing.assert_array_equal(weights, expected.astype(np.float16))
+
+
 def check_remote(addresses):
     """Runs in a process of its own, since connecting changes a process for good."""
+    import tensorflow as tf
+
     from a3c_ps.cluster.remote import RemoteHome
 
+    tf.config.threading.set_intra_op_parallelism_threads(400)  # More than it would choose.
     until(lambda: not any(map(why_closed, addresses)), "the ps tasks")
     home = RemoteHome(addresses)
     while not Control(home, "worker-0").has_started():
         pass
     check_updates(home)
+    check_half_wire(home)
+    assert psutil.Process().num_threads() > 400
     assert Store(Control(home, "worker-0"), Layout({})).read() == {}
     for shard in (1, 0, 0, 1):  # Placement goes by name, whatever the order of creation.
         variable = home.variable(shard, f"probe{len(home._variables)}", (), "float32")

@@ -153,9 +153,9 @@ class RemoteHome(Home):
 
 
 def _on_the_wire(specs: Sequence[Any], floats: tf.DType) -> list[tf.TensorSpec]:
-    """Single numbers, such as a learning rate, stay whole."""
+    """Single numbers, such as a learning rate, stay whole. What a ps reads has an unknown rank."""
     return [
-        tf.TensorSpec(s.shape, floats if s.dtype == tf.float32 and s.shape.rank else s.dtype)
+        tf.TensorSpec(s.shape, floats if s.dtype == tf.float32 and s.shape.rank != 0 else s.dtype)
         for s in specs
     ]
 
