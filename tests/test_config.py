@@ -13,7 +13,7 @@ from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.schedules import Timeline, scheduled
 from a3c_ps.config.spiral import SpiralSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.runtime.machine import usable_cores
+from a3c_ps.runtime.machine import deal_cores, usable_cores
 from a3c_ps.runtime.resolve import default_logdir, resolve
 
 
@@ -186,6 +186,14 @@ def test_a_cpu_quota_limits_the_cores(tmp_path):
     assert usable_cores(tmp_path) == unlimited
     (tmp_path / "cpu.max").write_text("50000 100000\n")
     assert usable_cores(tmp_path) == 1
+
+
+def test_cores_are_dealt_only_if_they_come_out_even(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {9, 2, 3, 8})
+    assert deal_cores(4, 1) == [[2], [3], [8], [9]]
+    assert deal_cores(2, 2) == [[2, 8], [3, 9]]
+    for workers, threads in ((2, 1), (3, 1), (5, 1), (2, 4)):
+        assert deal_cores(workers, threads) == [[]] * workers
 
 
 def test_a_frame_whose_edge_the_network_cannot_see_gets_a_warning():

@@ -11,6 +11,7 @@ import pytest
 from harness import ROOT, as_json, until
 
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runtime.machine import deal_cores, share_of_cores
 
 PROXIES = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), "http://127.0.0.1:9")
 
@@ -50,6 +51,8 @@ def test_a_killed_or_frozen_worker_holds_nobody_up(lab):
 
     comes_back(0, lab.send(signal.SIGKILL, "worker", 0))
     other = lab.row("worker", 0)["pid"]
+    own_cores = deal_cores(2, share_of_cores(2))[0] or psutil.Process().cpu_affinity()
+    assert psutil.Process(other).cpu_affinity() == own_cores
     frozen = lab.send(signal.SIGSTOP, "worker", 1)
     until(lambda: not lab.row("worker", 1)["alive"], "the worker to be shown as down")
     lab.trains(1)

@@ -21,6 +21,9 @@ class HostOptions(Checked):
     """This host."""
 
     worker_threads: int = setting(0, "Threads per worker; 0: its share of the cores.", minimum=0)
+    pin_workers: bool = setting(
+        True, "Keep each worker on cores of its own, if their threads are as many as the cores."
+    )
     gpus: str = setting(
         "",
         "GPUs for workers, such as 0,0,1: worker i takes entry i, wrapping round. Unset: CPU.",

@@ -32,7 +32,8 @@ def train_embedded(
 ) -> int:
     """Returns the run's exit code. A worker's error ends the run, after a save.
 
-    With `tidy`, for a process that lives on, it waits until the workers' threads have ended.
+    With `tidy`, for a process that lives on, it waits until the workers' threads have ended. They
+    are then not pinned, since a library's pool that one of them started would stay so.
     """
     count = run.config.settings.workers or 1
     options = dataclasses.replace(
@@ -41,6 +42,7 @@ def train_embedded(
     gpus = [options.gpu_of(index) for index in range(count)]
     device_of = devices.use_gpus(gpus, options.gpu_memory_fraction)
     devices.use_threads(options.worker_threads, count + 1)
+    cores = machine.deal_cores(count, options.worker_threads)
     home, context = LocalHome(), Context(options, Pulse(), halt)
     code: int = Exit.FAILED
     threads: list[threading.Thread] = []
@@ -66,15 +68,17 @@ def train_embedded(
         threads.append(thread)
         return thread
 
+    def work(index: int, control: Control) -> None:
+        if options.pin_workers and not tidy:
+            machine.keep_to(cores[index])
+        run_worker(control, context, index, device_of[gpus[index]])
+
     def supervise(control: Control) -> None:
         nonlocal code
         with tf.device(device_of[None]):
             chief = Chief(control, context, run.folder)
-            for index, gpu in enumerate(gpus):
-                work = functools.partial(
-                    run_worker, context=context, index=index, device=device_of[gpu]
-                )
-                spawn(f"worker-{index}", work)
+            for index in range(count):
+                spawn(f"worker-{index}", functools.partial(work, index))
             try:
                 chief.run()
             except LeaveError as leave:

@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import time
+from collections.abc import Sequence
 
 from a3c_ps.cluster.topology import Task
 from a3c_ps.config.options import HostOptions
@@ -34,6 +35,7 @@ class Keeper:
         logdir: str = "",
         lock: int | None = None,
         outermost: bool = False,
+        cores: Sequence[int] = (),
     ) -> None:
         """Starts nothing until it is polled.
 
@@ -45,6 +47,7 @@ class Keeper:
             logdir: the run folder, for the chief.
             lock: the run folder's lock, which the chief must hold for as long as it lives.
             outermost: no scheduler will restart this keeper, so it never asks for a restart.
+            cores: the task keeps to these, if there are any.
         """
         self.task = task
         self.outcome: int | None = None  # An exit code, once there will be no further life.
@@ -52,6 +55,7 @@ class Keeper:
         self.has_advanced = False
         self._options, self._log, self._logdir = options, task_log, logdir
         self._nursery, self._lock, self._outermost = nursery, lock, outermost
+        self._cores = list(cores)
         self._life: Life | None = None
         self._stopping = False
         self._crashes = self._idle_lives = 0
@@ -106,7 +110,9 @@ class Keeper:
 
     def _start(self) -> Life:
         last_chance = self._crashes + 1 >= self._options.max_crashes
-        orders = Orders(self.task, self._options, self._logdir, os.getpid(), last_chance)
+        orders = Orders(
+            self.task, self._options, self._logdir, os.getpid(), last_chance, self._cores
+        )
         life = Life(self._nursery, orders, self._log, self._lock, self._clock)
         self._log.write(f"{_timestamp()} Started as process {life.pid}.")
         return life

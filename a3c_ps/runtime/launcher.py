@@ -36,6 +36,7 @@ def launch(run: Run, options: HostOptions, halt: Halt, each_poll: Callable[[], N
     )
     hosts = tuple(f"127.0.0.1:{port}" for port in free_ports(settings.ps))
     nursery = Nursery(ROLES)
+    cores = machine.deal_cores(workers, options.worker_threads)
 
     def keepers_of(role: str, count: int) -> list[Keeper]:
         tasks = [Task(role, index, hosts) for index in range(count)]
@@ -47,7 +48,8 @@ def launch(run: Run, options: HostOptions, halt: Halt, each_poll: Callable[[], N
                 TaskLog(folder.logs, task.name),
                 str(folder.path),
                 run.lock,
-                True,
+                outermost=True,
+                cores=cores[task.index] if role == "worker" and options.pin_workers else (),
             )
             for task in tasks
         ]

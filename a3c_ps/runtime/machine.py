@@ -7,7 +7,7 @@ import math
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,24 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
 
 def share_of_cores(workers: int) -> int:
     return max(1, usable_cores() // workers)
+
+
+def deal_cores(workers: int, threads: int) -> list[list[int]]:
+    """Each worker's own cores. None at all unless they come out even, or a core might lie idle.
+
+    A worker's threads take turns, so on one core they find each other's data in its cache.
+    """
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if workers * threads != len(cores):
+        return [[] for _ in range(workers)]
+    return [cores[index::workers] for index in range(workers)]
+
+
+def keep_to(cores: Collection[int]) -> None:
+    """Holds for this thread, and all that it starts."""
+    if cores:
+        with contextlib.suppress(OSError):  # A container's cores may have changed since.
+            os.sched_setaffinity(0, cores)
 
 
 def identity() -> dict[str, Any]:

@@ -14,6 +14,7 @@ class Orders:
     logdir: str
     keeper_pid: int
     last_chance: bool  # Another crash will not be restarted.
+    cores: list[int]  # To keep to; empty: any.
 
     def encode(self) -> str:
         return json.dumps(dataclasses.asdict(self))

@@ -42,6 +42,7 @@ def main(encoded_orders: str, descriptors: Sequence[int]) -> NoReturn:
     code: int = Exit.FAILED
     try:
         orders = Orders.decode(encoded_orders)
+        machine.keep_to(orders.cores)
         _die_with(orders.keeper_pid, orders.task.name)
         faulthandler.enable()
         machine.find_own_modules()
