@@ -44,6 +44,7 @@ def main() -> None:
     options = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     machine.prepare_environment()
+    machine.keep_freed_memory()
     from a3c_ps.agents.a3c import Learner
     from a3c_ps.envs.atari_native import NativeAtari
     from a3c_ps.networks.policy import Policy

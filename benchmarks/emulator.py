@@ -4,7 +4,9 @@ usage: emulator.py PROCESSES GAMES    prints marks for `race.py`
        emulator.py 0 GAMES            prints the megabytes that so many games take
 """
 
+import itertools
 import multiprocessing
+import os
 import sys
 import time
 from typing import Any
@@ -22,7 +24,8 @@ def start(games: int) -> ale_py.AtariVectorEnv:
     return envs
 
 
-def play(games: int, steps: Any) -> None:
+def play(core: int, games: int, steps: Any) -> None:
+    os.sched_setaffinity(0, [core])  # As a worker does.
     envs, random = start(games), np.random.default_rng(0)
     while True:
         for actions in random.integers(envs.single_action_space.n, size=(1000, games)):
@@ -37,8 +40,8 @@ def main(processes: int, games: int) -> None:
         envs.close()
         return
     counts = [multiprocessing.RawValue("q") for _ in range(processes)]
-    for steps in counts:
-        multiprocessing.Process(target=play, args=(games, steps)).start()
+    for steps, core in zip(counts, itertools.cycle(os.sched_getaffinity(0))):
+        multiprocessing.Process(target=play, args=(core, games, steps)).start()
     while True:
         time.sleep(1)
         if all(steps.value for steps in counts):
