@@ -44,7 +44,7 @@ def client(index: int, orders: Connection) -> None:
     control = Control(RemoteHome([ADDRESS]), f"worker-{index}")
     while not control.has_started():
         time.sleep(0.1)
-    settings = OptimizerSettings(half_wire=True)  # As in the default presets for images.
+    settings = OptimizerSettings(half_wire=True)
     groups = {name: Group({"w": (size,)}, settings) for name, size in SIZES.items()}
     store = Store(control, Layout(groups))
     gradients = {name: np.ones((1, size), np.float32) for name, size in SIZES.items()}

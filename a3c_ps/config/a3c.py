@@ -14,7 +14,6 @@ from a3c_ps.config.fields import setting
 from a3c_ps.config.settings import Preset
 
 _DEFAULT_PIXELS: dict[str, Any] = {
-    "half_wire": True,
     "envs_per_worker": 8,
     "t_max": 20,
     "gae_lambda": 0.9,

@@ -16,7 +16,6 @@ from a3c_ps.config.settings import Preset
 from a3c_ps.errors import UsageError
 
 _DEFAULT_PIXELS: dict[str, Any] = {
-    "half_wire": True,
     "t_max": 32,
     "drought_steps": 10_000,
     "clip_value": False,
