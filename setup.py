@@ -38,6 +38,7 @@ setup(
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
         "dev": [
+            "greenlet",  # Runs the simulated tasks in turn.
             "hypothesis",
             "import-linter",
             "kubernetes-validate",

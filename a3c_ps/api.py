@@ -1,5 +1,6 @@
 """The Python interface: train, load a policy, act, evaluate. `a3c_ps` exports these names."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,8 @@ from a3c_ps.config.registry import settings_class
 from a3c_ps.config.settings import RunSettings
 from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.runs import status
-from a3c_ps.runtime import machine
+from a3c_ps.supervisor import host
+from a3c_ps.supervisor.heartbeat import Shutdown
 
 if TYPE_CHECKING:
     import gymnasium
@@ -97,18 +99,30 @@ def train(
         RunError: if the run fails.
         KeyboardInterrupt: once the run is saved.
     """
-    machine.prepare_environment()
-    from a3c_ps.runtime.in_caller import train_in_caller
+    host.prepare_environment()
+    from a3c_ps.runs.progress import progress_logger
+    from a3c_ps.runtime.memory import check_this_host
+    from a3c_ps.runtime.prepare import open_run
 
-    host = flags_of(settings.flags, HostOptions)
-    flags = {name: value for name, value in settings.flags.items() if name not in host}
+    options = flags_of(settings.flags, HostOptions)
+    flags = {name: value for name, value in settings.flags.items() if name not in options}
     where = FolderOptions(logdir=None if logdir is None else os.fspath(logdir), reset=reset)
-    folder, code = train_in_caller(flags, where, HostOptions(**host))
-    final = status.read_status(folder)
+    code: int = Exit.FINISHED
+    with contextlib.closing(open_run(flags, where, check_this_host)) as run:
+        folder = run.folder
+        if not run.limit_met:
+            from a3c_ps.roles.embedded import train_embedded
+
+            # The caller's own signal handlers stay in place.
+            each_poll = progress_logger(folder, run.config.settings)
+            code = train_embedded(run, HostOptions(**options), Shutdown(), each_poll, tidy=True)
+        final = status.read_status(folder)
     if code == Exit.INTERRUPTED:
         raise KeyboardInterrupt
     if code != Exit.FINISHED:
-        raise RunError(f"The run failed: {final.get('reason')}. See {folder.logs}.")
+        raise RunError(
+            f"The run failed: {final['reason'] or 'its folder is gone'}. See {folder.logs}."
+        )
     row = final["metrics"]
     return Result(folder.path, final["reason"], row["steps"], row["seconds"], row["score"])
 
@@ -149,7 +163,7 @@ def evaluate(
 
 
 def _open(logdir: str | os.PathLike[str], **flags: Value) -> "SavedRun":
-    machine.prepare_environment()
+    host.prepare_environment()
     from a3c_ps.runtime.saved import open_saved
 
     values = parse_values({"logdir": logdir, **flags}, PolicyOptions, ProtocolOptions)

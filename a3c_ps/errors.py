@@ -23,6 +23,10 @@ class RunError(Exception):
     """A failure whose message says all that a user needs, so it is shown with no traceback."""
 
 
+class DivergedError(RunError):
+    """Weights, or numbers computed from them, have left the range in which training can go on."""
+
+
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     """Returns a sentence, with a leading space, that offers the closest known words, if any."""
     by_lower = {name.lower(): name for name in known}

@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 import a3c_ps
-from a3c_ps.runtime import machine
+from a3c_ps.supervisor import host
 
 WARM_UP_STEPS = 2000
 
@@ -43,13 +43,13 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=15_000)
     options = parser.parse_args()
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    machine.prepare_environment()
-    machine.keep_freed_memory()
+    host.prepare_environment()
+    host.keep_freed_memory()
     from a3c_ps.agents.a3c import Learner
     from a3c_ps.envs.atari_native import NativeAtari
     from a3c_ps.networks.policy import Policy
     from a3c_ps.networks.weights import Weights
-    from a3c_ps.runtime.worker import WorkerJob
+    from a3c_ps.roles.worker import WorkerJob
 
     watch = Stopwatch()
     watch.wrap("emulate", NativeAtari, "step")

@@ -13,9 +13,10 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from a3c_ps.runtime import isolation, machine
+from a3c_ps.runtime import isolation
+from a3c_ps.supervisor import host
 
-machine.prepare_environment()
+host.prepare_environment()
 ADDRESS = "127.0.0.1:2222"
 SIZES = {"small": 674_871, "nature": 1_687_719}  # Weights for Pong, as in model.txt.
 
@@ -24,7 +25,7 @@ def serve() -> None:
     from a3c_ps.cluster.server import ParameterServer
     from a3c_ps.cluster.topology import Task
 
-    _server = ParameterServer(Task("ps", 0, (ADDRESS,)), {}, machine.usable_cores())
+    _server = ParameterServer(Task("ps", 0, (ADDRESS,)), {}, host.usable_cores())
     time.sleep(1e6)
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from a3c_ps.runtime import isolation, machine
+from a3c_ps.runtime import isolation
+from a3c_ps.supervisor import host
 
-machine.prepare_environment()
+host.prepare_environment()
 os.environ.pop("TF_CONFIG", None)
 # Tasks find the toy environments as a user's own module would be found.
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -18,10 +19,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ and (problem := isolation.isolate()):
     warnings.warn(f"The test clusters' ports are open to the network: {problem}", stacklevel=1)
 
 # Tracing makes much garbage, and idle threads spin: either would slow the other test processes.
-with machine.importing():
+with host.importing():
     import keras  # noqa: F401
 
-    from a3c_ps.runtime import devices
+    from a3c_ps.roles import devices
 devices.use_threads(1, 2)
 gc.set_threshold(50_000)
 

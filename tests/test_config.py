@@ -13,7 +13,7 @@ from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.schedules import Timeline, scheduled
 from a3c_ps.config.spiral import SpiralSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.runtime.machine import deal_cores, usable_cores
+from a3c_ps.supervisor.host import deal_cores, usable_cores
 from a3c_ps.runtime.resolve import default_logdir, resolve
 
 

@@ -3,8 +3,10 @@
 import abc
 import concurrent.futures
 import dataclasses
+import math
 import pkgutil
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -13,6 +15,7 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from a3c_ps import liveness
 from a3c_ps.cluster.layout import Layout, Tensors
 from a3c_ps.cluster.queues import Queue
 from a3c_ps.cluster.shelves import Ensemble, Shelf
@@ -90,8 +93,12 @@ class Trial:
     recordings: Sequence[Path] = ()  # One for each of the first episodes. The agent adds a suffix.
     threads: int = 1
     cancelled: threading.Event = dataclasses.field(default_factory=threading.Event)
+    seconds: float = math.inf  # After this time, unfinished episodes count as capped.
+    clock: Callable[[], float] = time.monotonic
 
     def check_cancelled(self) -> None:
+        """Call this often: it is also the evaluation's sign of life."""
+        liveness.beat()
         if self.cancelled.is_set():
             raise concurrent.futures.CancelledError
 

@@ -158,7 +158,7 @@ def _read_source(path: str) -> list[_Column]:
     settings = config.settings
     if not isinstance(settings, ActorCriticSettings):
         raise UsageError(f"its agent is {settings.agent}, which has no actor-critic network.")
-    checkpoint = Checkpoints(folder.checkpoints).newest()
+    checkpoint = Checkpoints(folder, config.run_id).newest()
     if checkpoint is None or not checkpoint.progress.updates:
         raise UsageError("it is unfinished, with no checkpoint of trained weights yet.")
     progress = checkpoint.progress

@@ -16,7 +16,7 @@ from a3c_ps.config.games import EVAL_EPISODES
 from a3c_ps.config.measures import Measure, Row
 from a3c_ps.config.reading import JsonOptions, PolicyOptions, ProtocolOptions
 from a3c_ps.errors import Exit
-from a3c_ps.runtime import machine
+from a3c_ps.supervisor import host
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def run(arguments: Sequence[str]) -> int:
             episodes=options.episodes,
             game=game,
             recordings=[folder / name for name in names] if folder else (),
-            threads=machine.usable_cores(),
+            threads=host.usable_cores(),
         )
         results[game] = agent.evaluate(trial) | {"steps": saved.checkpoint.progress.steps}
         if folder and not any(folder.glob(f"{trial.recordings[0].name}.*")):

@@ -10,7 +10,7 @@ from a3c_ps.errors import UsageError
 _PROBE = """
 import sys
 from a3c_ps.errors import UsageError
-from a3c_ps.runtime.devices import use_gpus
+from a3c_ps.roles.devices import use_gpus
 try:
     use_gpus([int(number) for number in sys.argv[2:]], float(sys.argv[1]))
 except UsageError as error:

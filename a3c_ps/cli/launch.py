@@ -4,9 +4,11 @@ Trains with ps, chief and workers as processes on this host, and restarts any th
 The same command again resumes the run.
 """
 
+import contextlib
 import logging
 from collections.abc import Sequence
 
+from a3c_ps.cli.quiet import outlast_the_terminal
 from a3c_ps.cli.train_flags import parse_train_flags, train_help
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions
 from a3c_ps.errors import Exit
@@ -21,6 +23,7 @@ def usage(arguments: Sequence[str]) -> str:
 
 
 def run(arguments: Sequence[str]) -> int:
+    outlast_the_terminal()
     flags, cls = parse_train_flags(arguments, HostOptions, LaunchOptions)
     options = flags.build(HostOptions)
     where = flags.build(FolderOptions)
@@ -32,8 +35,10 @@ def run(arguments: Sequence[str]) -> int:
     from a3c_ps.cli.display import progress_display
     from a3c_ps.cli.here import open_here
     from a3c_ps.cli.outcome import print_outcome
-    from a3c_ps.runtime.launcher import launch
-    from a3c_ps.runtime.signals import Halt
+    from a3c_ps.cluster.topology import ROLES
+    from a3c_ps.supervisor.fork_server import ForkServer
+    from a3c_ps.supervisor.heartbeat import Clock, Shutdown
+    from a3c_ps.supervisor.launcher import Launcher, free_addresses
 
     opened = open_here(flags.of(cls), where, options, embedded=False)
     settings = opened.config.settings
@@ -46,7 +51,12 @@ def run(arguments: Sequence[str]) -> int:
                 exposed,
             )
         log.info("Launching %d ps, the chief and %d worker(s).", settings.ps, settings.workers)
-        with progress_display(opened.folder, settings) as refresh:
-            code = launch(opened, options, Halt().catch_signals(), refresh)
+        with (
+            Clock() as clock,
+            contextlib.closing(ForkServer(ROLES, opened.lock)) as starter,
+            progress_display(opened.folder, settings) as refresh,
+        ):
+            launcher = Launcher(options, starter, clock, Shutdown().catch_signals(), refresh)
+            code = launcher.run_cluster(opened, free_addresses(settings.ps))
     print_outcome(opened.folder)
     return code

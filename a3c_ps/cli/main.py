@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import logging
 import os
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from a3c_ps.errors import Exit, RunError, UsageError, suggest
-from a3c_ps.runtime import machine
+from a3c_ps.supervisor import host
 from a3c_ps.version import __version__
 
 # Each module has `run(arguments) -> int` and `usage(arguments) -> str`, and imports no TensorFlow
@@ -30,8 +31,10 @@ _HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 
 
 def main() -> NoReturn:
-    machine.prepare_environment()
-    machine.find_own_modules()
+    host.prepare_environment()
+    host.find_own_modules()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be UTF-8.
+        sys.stdout.reconfigure(errors="surrogateescape")
     log = logging.getLogger("a3c_ps")
     log.addHandler(_ToScreen())
     log.setLevel(logging.INFO)

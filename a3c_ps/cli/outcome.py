@@ -10,8 +10,15 @@ from a3c_ps.runs.video import recordings_in
 
 
 def print_outcome(folder: RunFolder) -> None:
-    current = status.read_status(folder)
-    state, reason, row = current["state"], current.get("reason"), current["metrics"]
+    try:
+        _print_outcome(folder)
+    except OSError as error:
+        print(f"The outcome cannot be read from {folder.path}: {error.strerror}.")
+
+
+def _print_outcome(folder: RunFolder) -> None:
+    recordings, current = recordings_in(folder.videos), status.read_status(folder)
+    state, reason, row = current["state"], current["reason"], current["metrics"]
     if state in (status.STARTING, status.RUNNING):
         state = "left unfinished"
     score = "" if row["score"] is None else f", score {row['score']:.1f}"
@@ -19,9 +26,8 @@ def print_outcome(folder: RunFolder) -> None:
     print(
         f"{state.capitalize()}{why}: {row['steps']:,} steps in {duration(row['seconds'])}{score}."
     )
-    recordings = recordings_in(folder.videos)
     for label, paths in (
-        ("Checkpoint", Checkpoints(folder.checkpoints).paths()),
+        ("Checkpoint", Checkpoints(folder).paths()),
         ("Video", [path for path in recordings if path.suffix == ".webm"]),
         ("Paintings", [path for path in recordings if path.suffix == ".png"]),
     ):

@@ -18,7 +18,7 @@ def start_agent(saved: "SavedRun", command: str) -> "Agent[Settings]":
     from a3c_ps.runs.logs import TaskLog
 
     divert_native_output(TaskLog(None, command))
-    from a3c_ps.runtime import devices
+    from a3c_ps.roles import devices
 
     devices.use_gpus([])
     devices.use_threads(1)

@@ -12,7 +12,7 @@ from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.runs import status
 from a3c_ps.runs.folder import RunFolder
 
-_PATIENCE_SECONDS = 120.0
+_PATIENCE_SECONDS = 180.0
 
 
 def usage(arguments: Sequence[str]) -> str:

@@ -8,6 +8,7 @@ The same command again resumes the run.
 import os
 from collections.abc import Sequence
 
+from a3c_ps.cli.quiet import outlast_the_terminal
 from a3c_ps.cli.train_flags import parse_train_flags, train_help
 from a3c_ps.cluster.topology import task_from
 from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
@@ -18,6 +19,7 @@ def usage(arguments: Sequence[str]) -> str:
 
 
 def run(arguments: Sequence[str]) -> int:
+    outlast_the_terminal()
     flags, cls = parse_train_flags(arguments, HostOptions, TaskOptions)
     task_options = flags.build(TaskOptions)
     task = task_from(task_options, os.environ.get("TF_CONFIG", ""))

@@ -10,15 +10,15 @@ from a3c_ps.cli.quiet import divert_native_output
 from a3c_ps.config.options import FolderOptions, HostOptions
 from a3c_ps.errors import Exit
 from a3c_ps.runs.logs import TaskLog
-from a3c_ps.runtime import machine
-from a3c_ps.runtime.signals import Halt
+from a3c_ps.supervisor import host
+from a3c_ps.supervisor.heartbeat import Shutdown
 
 
 def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOptions) -> int:
     run = open_here(given, where, options, embedded=True)
     code: int = Exit.FINISHED
     if not run.limit_met:
-        halt, task_log = Halt().catch_signals(), TaskLog(run.folder.logs, "chief-0")
+        shutdown, task_log = Shutdown().catch_signals(), TaskLog(run.folder, "chief-0")
         divert_native_output(task_log)
         with progress_display(run.folder, run.config.settings) as refresh:
 
@@ -26,10 +26,10 @@ def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOp
                 refresh()
                 task_log.trim()
 
-            machine.keep_freed_memory()
-            with machine.importing():
-                from a3c_ps.runtime.embedded import train_embedded
+            host.keep_freed_memory()
+            with host.importing():
+                from a3c_ps.roles.embedded import train_embedded
 
-            code = train_embedded(run, options, halt, each_poll)
+            code = train_embedded(run, options, shutdown, each_poll)
     print_outcome(run.folder)
     return code

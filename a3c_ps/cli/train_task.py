@@ -2,23 +2,18 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import logging
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from a3c_ps.cluster.topology import EVALUATOR, Task
 from a3c_ps.config.options import FolderOptions, HostOptions
 from a3c_ps.errors import Exit
-from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.logs import TaskLog
-from a3c_ps.runtime import machine
-from a3c_ps.runtime.context import LeaveError
-from a3c_ps.runtime.keeper import Keeper
-from a3c_ps.runtime.launcher import check_port, keep_task, toucher
-from a3c_ps.runtime.nursery import Nursery
-from a3c_ps.runtime.signals import Halt
+from a3c_ps.runs.folder import FolderLock, RunFolder
+from a3c_ps.supervisor import host
+from a3c_ps.supervisor.fork_server import ForkServer
+from a3c_ps.supervisor.heartbeat import Clock, Shutdown
+from a3c_ps.supervisor.launcher import Launcher, check_port, toucher
 
 log = logging.getLogger(__name__)
 
@@ -29,20 +24,18 @@ def run_task(
     if task.role == EVALUATOR:
         log.info("The chief evaluates, so this evaluator task has nothing to do.")
         return Exit.FINISHED
-    halt, touch = Halt().catch_signals(), toucher(heartbeat)
+    shutdown, touch = Shutdown().catch_signals(), toucher(heartbeat)
     options = dataclasses.replace(
-        options, worker_threads=options.worker_threads or machine.usable_cores()
+        options, worker_threads=options.worker_threads or host.usable_cores()
     )
-    if task.role == "chief":
-        try:
-            return _run_chief(task, given, where, options, halt, touch)
-        except LeaveError as leave:
-            return leave.code
-    if task.role == "ps":
-        check_port(task)
-    logs = RunFolder(where.logdir).logs if where.logdir else None
-    with contextlib.closing(Nursery([task.role])) as nursery:
-        return keep_task(Keeper(task, options, nursery, TaskLog(logs, task.name)), halt, touch)
+    with Clock() as clock:
+        if task.role == "chief":
+            return _run_chief(task, given, where, options, shutdown, clock, touch)
+        if task.role == "ps":
+            check_port(task)
+        folder = RunFolder(where.logdir) if where.logdir else None
+        with contextlib.closing(ForkServer([task.role])) as starter:
+            return Launcher(options, starter, clock, shutdown, touch).run_task(task, folder)
 
 
 def _run_chief(
@@ -50,41 +43,41 @@ def _run_chief(
     given: Mapping[str, Any],
     where: FolderOptions,
     options: HostOptions,
-    halt: Halt,
+    shutdown: Shutdown,
+    clock: Clock,
     touch: Callable[[], None],
 ) -> int:
-    # Only the chief's keeper needs the environments and OpenCV.
+    # Only the chief's supervisor needs the environments and OpenCV.
     from a3c_ps.cli.display import progress_display
     from a3c_ps.cli.outcome import print_outcome
+    from a3c_ps.roles.context import ExitError
     from a3c_ps.runtime.prepare import open_run
 
-    def wait_for_lock(folder: RunFolder) -> int:
+    def wait_for_lock(folder: RunFolder) -> FolderLock:
         log.info("Waiting for another chief to let go of %s.", folder.path)
-        deadline = time.monotonic() + options.wait_timeout
+        deadline = clock.now() + options.wait_timeout
         while (lock := folder.try_lock()) is None:
             touch()
-            if halt.code is not None:
-                raise LeaveError(halt.code)
-            if time.monotonic() > deadline:
+            if shutdown.code is not None:
+                raise ExitError(shutdown.code)
+            if clock.now() > deadline:
                 log.error("Another chief still has %s after --wait_timeout.", folder.path)
-                raise LeaveError(Exit.RESTART)
+                raise ExitError(Exit.RESTART)
         return lock
 
-    digest = hashlib.sha256(repr((task, sorted(given.items()))).encode()).hexdigest()
     given = {**given, "ps": len(task.ps_hosts)}
-    run = open_run(given, where, wait_for_lock=wait_for_lock, command_digest=digest)
-    folder = run.folder
-    nursery = Nursery([task.role])
-    keeper = Keeper(
-        task, options, nursery, TaskLog(folder.logs, task.name), str(folder.path), run.lock
-    )
-    with contextlib.closing(nursery), progress_display(folder, run.config.settings) as refresh:
+    try:
+        run = open_run(given, where, wait_for_lock=wait_for_lock, reset_once=True)
+    except ExitError as ending:
+        return ending.code
+    starter = ForkServer([task.role], run.lock)
+    with contextlib.closing(starter), progress_display(run.folder, run.config.settings) as refresh:
 
         def each_poll() -> None:
             refresh()
             touch()
 
-        code = keep_task(keeper, halt, each_poll)
+        code = Launcher(options, starter, clock, shutdown, each_poll).run_task(task, run.folder)
     if code != Exit.USAGE:
-        print_outcome(folder)
+        print_outcome(run.folder)
     return code

@@ -4,26 +4,34 @@ import functools
 import json
 import secrets
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import tensorflow as tf
 
 from a3c_ps.cluster.home import Home
 from a3c_ps.cluster.ops import queue_op, take_waiting_op, when
-from a3c_ps.cluster.states import Phase, PsState, ReplacedError
+from a3c_ps.cluster.states import Phase, PsState, ReplacedError, Reply
+
+if TYPE_CHECKING:
+    from a3c_ps.cluster.layout import Layout
+    from a3c_ps.cluster.store import Store
+
+Outputs = TypeVar("Outputs")
 
 # Scalars on every shard. A ps sets them to zero when it starts, and watches them itself.
 NUMBERS = (
     "phase",
     "generation",
     "leaving",
+    "pushes_in_flight",
     "chief_beats",
+    "saves",
     "clients",
     "steps",
     "updates",
-    "edition",
+    "config_version",
 )
-TEXTS = ("identity", "plan", "notes")
+TEXTS = ("identity", "config", "notes")
 
 _REPORT_CAPACITY = 100_000  # Beyond this, with the chief away, new reports are dropped.
 _NUMBER = tf.TensorSpec((), tf.int64)
@@ -34,7 +42,7 @@ class Control:
     """One task's view of the control variables. Methods named `*_op` build graph pieces."""
 
     def __init__(self, home: Home, task: str) -> None:
-        self.home = home
+        self.home, self.shards = home, home.shards
         self._task = task
         self._token = secrets.randbits(62) + 1
         kinds = dict.fromkeys(NUMBERS, tf.int64) | dict.fromkeys(TEXTS, tf.string)
@@ -46,7 +54,8 @@ class Control:
         self._state = self._on_each(self._state_op, _NUMBER)
         self._mark = self._on_each(self._mark_op, _NUMBER, _NUMBER)
         self._count_client = self._on_each(lambda i: self._variables[i]["clients"].assign_add(1))
-        self._take_token = home.function(0, self._take_token_op)
+        self._count_save = self._on_each(lambda i: self._variables[i]["saves"].assign_add(1))
+        self._take_token = self._on_each(lambda i: self._take_token_op())
         self._report = home.function(0, self._idle_report_op, _NUMBER, _NUMBER, _TEXT)
         self._collect = home.function(0, self._collect_op, _TEXT)
 
@@ -57,16 +66,31 @@ class Control:
     def states(self, as_chief: bool = False) -> list[PsState]:
         """The chief's asking is also its sign of life to each ps."""
         rows = [call(int(as_chief)) for call in self._state]
-        return [PsState(Phase(phase), int(stamp), bool(leaving)) for phase, stamp, leaving in rows]
+        return [
+            PsState(Phase(row[0]), int(row[1]), bool(row[2]), *map(int, row[3:])) for row in rows
+        ]
+
+    def open_store(self, layout: "Layout") -> "Store":
+        from a3c_ps.cluster.store import Store
+
+        return Store(self, layout)
 
     def mark(self, phase: Phase, generation: int, shards: list[int] | None = None) -> None:
-        for shard in range(self.home.shards) if shards is None else shards:
-            self._mark[shard](phase, generation)
+        """Sets the phase of each shard in order, unless another chief has taken over."""
+        for shard in range(self.shards) if shards is None else shards:
+            if not self._mark[shard](phase, generation):
+                raise ReplacedError
+
+    def announce_save(self) -> None:
+        """Tells each ps that a checkpoint now holds updates that it has applied."""
+        for call in self._count_save:
+            call()
 
     def claim(self) -> int:
         """Takes this task's name from any process that holds it. Returns a count of claims."""
         counts = [int(call()) for call in self._count_client]
-        self._take_token()
+        for call in self._take_token:
+            call()
         return counts[0]
 
     def read(self, name: str, shard: int = 0) -> Any:
@@ -84,20 +108,31 @@ class Control:
 
     def report(
         self, message: dict[str, Any] | None = None, steps: int = 0, updates: int = 0
-    ) -> "Reply":
+    ) -> Reply:
         """A worker's report with no push. `updates` are those that it made on its own."""
         return Reply(self._report(steps, updates, encode(message)))
 
-    def collect(self, notes: Any = None) -> tuple["Reply", list[dict[str, Any]]]:
+    def collect(self, notes: Any = None) -> tuple[Reply, list[dict[str, Any]]]:
         """For the chief: leaves notes for its successor, and takes all waiting reports."""
         row, messages = self._collect(encode(notes))
         return Reply(row), [json.loads(message) for message in messages]
 
-    def phase_op(self, shard: int) -> tf.Tensor:
-        return self._variables[shard]["phase"].read_value()
+    def fenced_op(
+        self, shard: int, body: Callable[[tf.Tensor], Outputs], phase: Any = int(Phase.READY)
+    ) -> Outputs:
+        """Runs `body`, which is told whether the shard is in `phase`, as one push in flight.
 
-    def is_ready_op(self, shard: int) -> tf.Tensor:
-        return self.phase_op(shard) == int(Phase.READY)
+        The count rises before the phase is read, and falls after all of the outputs. So a chief
+        that pauses a shard and then sees a count of 0 knows that nothing will change any more.
+        """
+        variables = self._variables[shard]
+        in_flight = variables["pushes_in_flight"]
+        with tf.control_dependencies([in_flight.assign_add(1, read_value=False)]):
+            is_in_phase = variables["phase"].read_value() == phase
+        outputs = body(is_in_phase)
+        with tf.control_dependencies(tf.nest.flatten(outputs)):
+            in_flight.assign_sub(1, read_value=False)
+        return outputs
 
     def report_op(
         self, ready: tf.Tensor, steps: tf.Tensor, updates: tf.Tensor | int, message: tf.Tensor
@@ -113,17 +148,17 @@ class Control:
     def _idle_report_op(
         self, steps: tf.Tensor, updates: tf.Tensor, message: tf.Tensor
     ) -> tf.Tensor:
-        return self.report_op(self.is_ready_op(0), steps, updates, message)
+        return self.fenced_op(0, lambda ready: self.report_op(ready, steps, updates, message))
 
     def _reply_op(self) -> tf.Tensor:
-        shown = ("phase", "steps", "updates", "edition")
+        shown = ("phase", "steps", "updates", "config_version")
         counters = [self._variables[0][name].read_value() for name in shown]
         names = tf.raw_ops.LookupTableSizeV2(table_handle=self._tokens())
         rejoins = self._variables[0]["clients"].read_value() - names
-        return tf.stack([*counters, rejoins, tf.cast(self._holds_token_op(), tf.int64)])
+        return tf.stack([*counters, rejoins, tf.cast(self.holds_token_op(), tf.int64)])
 
     def _collect_op(self, notes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        queue, holds = self._queue(), self._holds_token_op()
+        queue, holds = self._queue(), self.holds_token_op()
         when(holds & (notes != ""), lambda: self._variables[0]["notes"].assign(notes))
         reply = self._reply_op()
         with tf.control_dependencies([reply]):
@@ -138,18 +173,22 @@ class Control:
         variables["chief_beats"].assign_add(beats)
         return tf.stack([variables[name].read_value() for name in PsState._fields])
 
-    def _mark_op(self, shard: int, phase: tf.Tensor, generation: tf.Tensor) -> None:
-        variables = self._variables[shard]
-        with tf.control_dependencies(
-            [variables["generation"].assign(generation, read_value=False)]
-        ):
-            variables["phase"].assign(phase)
+    def _mark_op(self, shard: int, phase: tf.Tensor, generation: tf.Tensor) -> tf.Tensor:
+        variables, holds = self._variables[shard], self.holds_token_op()
+
+        def mark() -> None:
+            assigned = variables["generation"].assign(generation, read_value=False)
+            with tf.control_dependencies([assigned]):
+                variables["phase"].assign(phase)
+
+        when(holds, mark)
+        return holds
 
     def _take_token_op(self) -> None:
         token = tf.constant(self._token, tf.int64)
         tf.raw_ops.LookupTableInsertV2(table_handle=self._tokens(), keys=self._task, values=token)
 
-    def _holds_token_op(self) -> tf.Tensor:
+    def holds_token_op(self) -> tf.Tensor:
         token = tf.constant(self._token, tf.int64)
         found = tf.raw_ops.LookupTableFindV2(
             table_handle=self._tokens(), keys=self._task, default_value=token
@@ -170,17 +209,6 @@ class Control:
     def _on_each(self, op: Callable[..., Any], *specs: tf.TensorSpec) -> list[Callable[..., Any]]:
         shards = range(self.home.shards)
         return [self.home.function(shard, functools.partial(op, shard), *specs) for shard in shards]
-
-
-class Reply:
-    """What shard 0 answers to every report. Raises if the task has been replaced."""
-
-    def __init__(self, row: Any) -> None:
-        # `edition` counts changes of the plan; `rejoins`, clients that took an earlier one's name.
-        phase, self.steps, self.updates, self.edition, self.rejoins, holds_token = map(int, row)
-        self.phase = Phase(phase)
-        if not holds_token:
-            raise ReplacedError("another process has started with this role and index")
 
 
 def encode(message: Any) -> str:

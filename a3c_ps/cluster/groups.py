@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from a3c_ps.cluster.control import Control, Reply
+from a3c_ps.cluster.control import Control
 from a3c_ps.cluster.layout import Group, Tensors
 from a3c_ps.cluster.ops import when
 from a3c_ps.cluster.optimizers import SLOTS, apply_gradient
 from a3c_ps.cluster.packing import State, from_tensors, to_tensors
+from a3c_ps.cluster.states import Reply
 from a3c_ps.rl.gradients import require_finite
 
 
@@ -38,12 +39,13 @@ class SharedGroup:
         """Applies [gradients, size] gradients and returns fresh weights, in one call per shard.
 
         Shard 0 also counts the work and takes the message. It goes last, so an update is counted
-        only when every shard has seen it.
+        only when every shard has applied it.
         """
         require_finite(gradients, "A gradient")
         first, *others = self._shards
-        parts = [shard.push(gradients[:, shard.part], learning_rate) for shard in others]
-        weights, row = first.push(gradients[:, first.part], learning_rate, steps, message)
+        results = [shard.push(gradients[:, shard.part], learning_rate) for shard in others]
+        parts, is_whole = [part for part, _ in results], all(applied for _, applied in results)
+        weights, row = first.push(gradients[:, first.part], learning_rate, steps, message, is_whole)
         return np.concatenate([weights, *parts]) if parts else weights, Reply(row)
 
     def read(self) -> Tensors:
@@ -72,7 +74,7 @@ class _Shard:
         self._count = home.variable(index, f"{name}/count", (), tf.int64)
         number = tf.TensorSpec((), tf.int64)
         update = [tf.TensorSpec((group.gradients, size)), tf.TensorSpec(())]
-        report = [] if index else [number, tf.TensorSpec((), tf.string)]
+        report = [] if index else [number, tf.TensorSpec((), tf.string), tf.TensorSpec((), tf.bool)]
         halved = group.optimizer.half_wire
         self.push = home.function(index, self._push_op, *update, *report, halved=halved)
         self.pull = home.function(index, lambda: self._vectors[0].read_value())
@@ -96,13 +98,15 @@ class _Shard:
                 gap = average.read_value() - weights.read_value()
                 average.assign_sub((1 - self._group.average_decay) * gap)
 
-        ready = self._control.is_ready_op(self._index)
-        when(ready, apply)
-        if not report:
-            return weights.read_value()
-        steps, message = report
-        counted = int(self._group.counted)
-        return weights.read_value(), self._control.report_op(ready, steps, counted, message)
+        def push(ready: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            if not report:
+                applied = when(ready, apply)
+                return weights.read_value(), applied
+            steps, message, others_applied = report
+            applied, counted = when(ready & others_applied, apply), int(self._group.counted)
+            return weights.read_value(), self._control.report_op(applied, steps, counted, message)
+
+        return self._control.fenced_op(self._index, push)
 
     def _read_op(self) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.stack([vector.read_value() for vector in self._vectors]), self._count.read_value()

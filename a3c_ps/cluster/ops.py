@@ -5,14 +5,14 @@ from collections.abc import Callable
 import tensorflow as tf
 
 
-def when(condition: tf.Tensor, action: Callable[[], object]) -> None:
-    """Runs the operations that `action` builds only if `condition` holds."""
+def when(condition: tf.Tensor, action: Callable[[], object]) -> tf.Tensor:
+    """Runs the operations that `action` builds if `condition` holds, and then returns that."""
 
     def act() -> bool:
         action()
         return True
 
-    tf.cond(condition, act, lambda: False)
+    return tf.cond(condition, act, lambda: False)
 
 
 def queue_op(name: str, container: str) -> tf.Tensor:

@@ -26,9 +26,12 @@ class Shelf:
         self._get = [home.function(i, self._get_op, _NUMBER, _NUMBER) for i in shards]
         self._stamps = [home.function(i, self._stamps_op) for i in shards]
 
-    def put(self, index: int, stamp: int, *parts: bytes, during: Phase = Phase.READY) -> None:
-        """Replaces all parts at once, and does nothing in any other phase of the ps."""
-        self._put[index % len(self._put)](during, index, stamp, list(parts))
+    def put(self, index: int, stamp: int, *parts: bytes, during: Phase = Phase.READY) -> bool:
+        """Replaces all parts at once. Returns False if the ps is in another phase, and refuses.
+
+        It also refuses a process that another has replaced, whose post would be the older one.
+        """
+        return bool(self._put[index % len(self._put)](during, index, stamp, list(parts)))
 
     def get(self, index: int, parts: int = 1) -> list[bytes]:
         """The first parts of a post that `stamps` has listed."""
@@ -40,13 +43,14 @@ class Shelf:
 
     def _put_op(
         self, shard: int, during: tf.Tensor, index: tf.Tensor, stamp: tf.Tensor, parts: tf.Tensor
-    ) -> None:
+    ) -> tf.Tensor:
         def put() -> None:
             insert = functools.partial(tf.raw_ops.LookupTableInsertV2, keys=index[None])
             with tf.control_dependencies([insert(table_handle=self._posts(), values=parts[None])]):
                 insert(table_handle=self._stamp_table(), values=stamp[None])
 
-        when(self._control.phase_op(shard) == during, put)
+        holds = self._control.holds_token_op()
+        return self._control.fenced_op(shard, lambda in_phase: when(in_phase & holds, put), during)
 
     def _get_op(self, index: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
         blank = tf.zeros(self._parts, tf.string)
@@ -87,9 +91,9 @@ class Ensemble:
         self._shelf = Shelf(control, name, parts=3)
         self.stamps = self._shelf.stamps
 
-    def publish(self, index: int, stamp: int, state: State, during: Phase = Phase.READY) -> None:
+    def publish(self, index: int, stamp: int, state: State, during: Phase = Phase.READY) -> bool:
         parts = state.vectors[0].tobytes(), state.vectors[1:].tobytes(), b"%d" % state.updates
-        self._shelf.put(index, stamp, *parts, during=during)
+        return self._shelf.put(index, stamp, *parts, during=during)
 
     def weights(self, index: int) -> np.ndarray:
         return np.frombuffer(self._shelf.get(index)[0], np.float32)

@@ -43,6 +43,7 @@ _REFERENCE: dict[str, Any] = {
     "seed": 123456,
     "epochs": 40,
     "eval_steps": 125_000,
+    "last_eval_seconds": 0.0,
     "held_states": 3200,
     "envs_per_worker": 1,
     "t_max": 4,

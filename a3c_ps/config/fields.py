@@ -31,6 +31,7 @@ class Rule:
     fixed: bool = False  # A resumed run may not change it.
     live: bool = False  # It may even change while the run goes on.
     schedule: str = ""  # The setting that holds a live number's factors over the run.
+    legacy: Any = None  # If set, the value of runs that were stored before the setting existed.
 
 
 def setting(default: Any, help: str, **rule: Any) -> Any:

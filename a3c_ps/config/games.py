@@ -183,6 +183,12 @@ class GameSettings(NetworkSettings, EnvSettings, Settings):
         0, "Play each evaluation for so many steps, in place of --eval_episodes; 0: off.", minimum=0
     )
     eval_max_steps: int = setting(27_000, "Steps at which an evaluation game is cut.", minimum=1)
+    random_play_seconds: float = setting(
+        60.0,
+        "The most time for random play, beyond its first 100 steps; 0: no limit.",
+        minimum=0,
+        legacy=0.0,
+    )
 
     @classmethod
     def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:

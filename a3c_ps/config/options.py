@@ -36,7 +36,9 @@ class HostOptions(Checked):
         60.0, "Seconds that a ps may take to answer, or a running task stay silent.", above=0
     )
     wait_timeout: float = setting(900.0, "Seconds to wait for a missing task.", above=0)
-    max_crashes: int = setting(3, "Crashes in a row at which a task is given up.", minimum=1)
+    max_crashes: int = setting(
+        3, "Crashes in a row at which a task is given up. A kill or a freeze is half.", minimum=1
+    )
     renew_ps_after: int = setting(
         25, "Lost clients, which leak memory on a ps, before it is renewed; 0: never.", minimum=0
     )

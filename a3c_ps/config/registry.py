@@ -7,6 +7,7 @@ from typing import Any
 
 from a3c_ps.config.a3c import A3CSettings
 from a3c_ps.config.dqn import DQNSettings
+from a3c_ps.config.fields import fields_of
 from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.settings import Settings
 from a3c_ps.config.spiral import SpiralSettings
@@ -37,7 +38,7 @@ def settings_class(agent: str) -> type[Settings]:
 
 
 def settings_from(values: Mapping[str, Any]) -> Settings:
-    """Rebuilds stored settings. One that they lack takes its field's default, not a preset's."""
+    """Rebuilds stored settings. One that they lack takes its legacy value, or else its default."""
     cls = settings_class(str(values.get("agent")))
     unknown = sorted(set(values) - {field.name for field in dataclasses.fields(cls)})
     if unknown:
@@ -45,4 +46,5 @@ def settings_from(values: Mapping[str, Any]) -> Settings:
             f"The run has settings that this version of a3c_ps does not know: {', '.join(unknown)}."
             " Use the version that started it, or a later one."
         )
-    return cls(**values)
+    legacy = {n: f.rule.legacy for n, f in fields_of(cls).items() if f.rule.legacy is not None}
+    return cls(**legacy | dict(values))

@@ -84,6 +84,12 @@ class ChiefSettings(Checked):
         0, "Evaluate every so many steps, in place of --eval_every; 0: go by seconds.", minimum=0
     )
     eval_episodes: int = setting(3, "Games per evaluation.", minimum=1)
+    last_eval_seconds: float = setting(
+        60.0,
+        "The most time for the evaluation at the end; 0: up to --wait_timeout.",
+        minimum=0,
+        legacy=0.0,
+    )
     keep_videos: int = setting(10, "How many of the newest videos to keep; 0: none.", minimum=0)
     histograms: bool = setting(False, "Log a histogram of every weight with each checkpoint.")
 

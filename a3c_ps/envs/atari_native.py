@@ -5,6 +5,7 @@ from pathlib import Path
 import ale_py
 import numpy as np
 
+from a3c_ps import liveness
 from a3c_ps.config import syntax
 from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
@@ -66,6 +67,7 @@ class NativeAtari(EnvBatch):
             raise ValueError(f"Actions must be in 0..{self._actions - 1}, got {actions}")
         self._ale.send(actions.ravel(), self._paddle_strength)
         observations, rewards, terminated, truncated, info = self._ale.recv()
+        liveness.beat()
         truncated = truncated & ~terminated
         # Where a game ended, `lives` is the new game's already.
         life_lost = (info["lives"] < self._lives) & ~terminated & ~truncated

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 
+from a3c_ps import liveness
 from a3c_ps.config import syntax
 from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.atari_ids import atari_id, rom_names
@@ -32,6 +33,7 @@ def batch_of(games: Sequence[Env], settings: EnvSettings) -> EnvBatch:
 
 def make_game(settings: EnvSettings, render: bool = False) -> Env:
     """One game for the gymnasium path."""
+    liveness.beat()
     if atari := atari_id(settings.env):
         return AtariGame(atari.rom, settings)
     env = make_gym_env(

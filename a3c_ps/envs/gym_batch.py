@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from a3c_ps import liveness
 from a3c_ps.config.games import EnvSettings
 from a3c_ps.envs.actions import adapt_actions
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
@@ -31,6 +32,7 @@ class GymBatch(EnvBatch):
     def reset(self, random: np.random.Generator) -> np.ndarray:
         for i, seed in enumerate(self._seeds(random)):
             self._restart(i, int(seed))
+            liveness.beat()
         return self._checked(self._stacks.copy())
 
     def step(self, actions: np.ndarray) -> Step:
@@ -38,6 +40,7 @@ class GymBatch(EnvBatch):
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
         self._stacks[:, :-1] = self._stacks[:, 1:]
         for i, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
+            liveness.beat(stepping=True)
             observation, reward, terminated[i], cut, info = env.step(self._translate(action))
             if not math.isfinite(reward):
                 raise RunError(f"{self._settings.env} gave a reward of {reward}")
@@ -51,7 +54,9 @@ class GymBatch(EnvBatch):
             self._lives[i] = lives
         final = self._checked(self._stacks[truncated])
         for ended in np.flatnonzero(terminated | truncated).tolist():
+            liveness.beat(stepping=True)
             self._restart(ended)
+        liveness.beat()
         observations = self._checked(self._stacks.copy())
         return Step(observations, rewards, terminated, truncated, life_lost, final)
 
@@ -81,6 +86,7 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total = 0.0
         for _ in range(self.np_random.integers(*self._skip, endpoint=True)):
+            liveness.beat(stepping=True)
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
             if terminated or truncated:

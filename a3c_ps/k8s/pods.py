@@ -17,6 +17,7 @@ CONTAINER = "tensorflow"  # Kubeflow insists on this name.
 RUN_LABEL = "app.kubernetes.io/instance"
 ROLE_LABEL = "app.kubernetes.io/component"
 _HEARTBEAT = "/tmp/alive"
+_GRACE_SECONDS = 120  # To save a large network after SIGTERM.
 _USER = 10001  # As in the Dockerfile.
 
 
@@ -43,6 +44,7 @@ class Pods:
         spec: Manifest = {
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": _GRACE_SECONDS,
             "securityContext": {
                 "runAsNonRoot": True,
                 **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _USER),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from a3c_ps.compiled import Compiled
-from a3c_ps.errors import RunError
+from a3c_ps.errors import DivergedError
 
 
 def forward(network: Compiled, *batches: np.ndarray) -> np.ndarray:
@@ -22,5 +22,5 @@ def _padded(count: int) -> int:
 
 def finite(rows: np.ndarray) -> np.ndarray:
     if not np.isfinite(rows).all():
-        raise RunError("The network's output is not finite: try a lower --learning_rate")
+        raise DivergedError("The network's output is not finite: try a lower --learning_rate")
     return rows

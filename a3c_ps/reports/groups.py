@@ -11,7 +11,7 @@ from a3c_ps.config.fields import values_of
 from a3c_ps.config.settings import ChiefSettings, Settings
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError
-from a3c_ps.runs import files, status
+from a3c_ps.runs import rows, status
 from a3c_ps.runs.folder import RunFolder
 
 _DEPTHS = ("*", "*/*", "*/*/*")
@@ -29,17 +29,19 @@ class Run:
 
     @functools.cached_property
     def metrics(self) -> list[dict[str, Any]]:
-        return list(files.read_rows(self.folder.metrics))
+        return list(rows.read_rows(self.folder.metrics))
 
     @functools.cached_property
     def evals(self) -> list[dict[str, Any]]:
-        return list(files.read_rows(self.folder.evals))
+        key = self.settings.measure.key
+        return [row for row in rows.read_rows(self.folder.evals) if key in row]
 
     @functools.cached_property
     def restarts(self) -> list[dict[str, Any]]:
         """The events at which a task, or the whole run, started again."""
         kinds = ("load", "adopt", "rejoin")
-        return [row for row in files.read_rows(self.folder.events) if row.get("event") in kinds][1:]
+        events = rows.read_rows(self.folder.events)
+        return [row for row in events if row["event"] in kinds and "steps" in row][1:]
 
 
 @dataclasses.dataclass(frozen=True)

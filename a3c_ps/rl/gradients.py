@@ -4,21 +4,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from a3c_ps.errors import RunError
+from a3c_ps.errors import DivergedError
 
 
 def require_finite(values: np.ndarray, what: str) -> None:
     if not np.isfinite(values).all():
-        raise RunError(f"{what} is not finite, and was not shared: try a lower --learning_rate")
+        raise DivergedError(
+            f"{what} is not finite, and was not shared: try a lower --learning_rate"
+        )
 
 
 def clip_by_norm(gradients: np.ndarray, limit: float) -> tuple[np.ndarray, float]:
     """Scales a vector, or each row, to a norm of at most `limit`. Also returns the old norm."""
-    norms = np.sqrt([np.dot(row, row) for row in np.atleast_2d(gradients)])
+    norms = np.sqrt([_square_norm(row) for row in np.atleast_2d(gradients)])
     factors = [limit / norm if 0 < limit < norm < np.inf else 1 for norm in norms]
     if min(factors) < 1:
         gradients = gradients * np.array(factors, np.float32).reshape(*gradients.shape[:-1], 1)
     return gradients, float(np.hypot.reduce(norms))
+
+
+def _square_norm(vector: np.ndarray) -> np.floating:
+    with np.errstate(over="ignore"):
+        square: np.floating = np.dot(vector, vector)
+    if np.isinf(square):  # Elements from 1e19 up are finite in 32 bits, but their squares are not.
+        square = np.square(vector, dtype=np.float64).sum()
+    return square
 
 
 def clip_elements(gradients: np.ndarray, limit: float) -> np.ndarray:

@@ -4,7 +4,6 @@ import io
 import struct
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,13 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from a3c_ps.runs import files
+from a3c_ps.runs.folder import RunFolder
 
 
 class Board:
-    def __init__(self, directory: Path, steps: int) -> None:
+    def __init__(self, folder: RunFolder, steps: int) -> None:
         """Tells TensorBoard to forget what earlier files say about steps beyond `steps`."""
-        self._path = directory / f"events.out.tfevents.{time.time_ns()}.a3c_ps"
+        self._folder, self._name = folder, f"events.out.tfevents.{time.time_ns()}.a3c_ps"
         self._write(file_version="brain.Event:2")
         self._write(step=steps + 1, session_log=SessionLog(status=SessionLog.START))
 
@@ -40,8 +40,9 @@ class Board:
 
     def settings(self, flags: Mapping[str, Any], name: str) -> None:
         """For the HParams tab."""
-        known = {flag: value for flag, value in flags.items() if value not in (None, "")}
-        self._write(summary=Summary.FromString(hparams_pb(known, name).SerializeToString()))
+        known = {flag: _as_utf8(value) for flag, value in flags.items() if value not in (None, "")}
+        summary = hparams_pb(known, _as_utf8(name))
+        self._write(summary=Summary.FromString(summary.SerializeToString()))
 
     def graph(self, graph_def: bytes) -> None:
         self._write(graph_def=graph_def)
@@ -50,7 +51,12 @@ class Board:
         record = io.BytesIO()
         RecordWriter(record).write(Event(wall_time=time.time(), **fields).SerializeToString())
         with files.tolerating("TensorBoard's events"):
-            files.append(self._path, record.getvalue())
+            files.append(self._folder.tensorboard / self._name, record.getvalue())
+
+
+def _as_utf8(value: Any) -> Any:
+    """Protocol buffers refuse the bytes of a path that are not UTF-8."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def _histogram(tensor: np.ndarray) -> HistogramProto:

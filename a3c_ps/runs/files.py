@@ -1,45 +1,64 @@
-"""File operations that a kill or a full disk cannot leave half done."""
+"""File operations that a kill, a full disk or a passing I/O error cannot leave half done."""
 
 import contextlib
 import errno
 import json
 import logging
-import mmap
 import os
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+from a3c_ps import liveness
+from a3c_ps.errors import RunError, UsageError
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
+
 PARTIAL = ".partial"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_RETRY_SECONDS = (0.1, 0.4, 1.5, 3.0)
 _WARN_EVERY = 60.0
 _last_warned: dict[str, float] = {}
 
 
 @contextlib.contextmanager
-def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
-    """Writes beside `path`, then renames. `durable` also outlasts a power cut."""
+def replacing(path: Path, durable: bool = True, spare: Path | None = None) -> Iterator[IO[bytes]]:
+    """Writes beside `path`, then renames.
+
+    With `durable`, the file also outlasts a power cut. A `spare` file is used up, so that a full
+    disk has to find no new room.
+    """
     partial = path.with_name(path.name + PARTIAL)
     try:
-        with partial.open("wb") as file:
+        if spare:
+            spare.replace(partial)
+        with partial.open("r+b" if spare else "wb") as file:
             yield file
+            file.truncate()
             if durable:
-                file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
     if durable:
-        directory = os.open(path.parent, os.O_RDONLY)
         with contextlib.suppress(OSError):  # Some mounted buckets cannot sync a directory.
-            os.fsync(directory)
-        os.close(directory)
+            directory = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
 
 
-def write_json(path: Path, value: Any, durable: bool = True) -> None:
-    with replacing(path, durable) as file:
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as file:
         file.write(json.dumps(value, indent=2).encode() + b"\n")
 
 
@@ -52,46 +71,50 @@ def append(path: Path, data: bytes) -> None:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def append_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
-    append(path, "".join(json.dumps(row) + "\n" for row in rows).encode())
+def retrying(action: Callable[[], Result]) -> Result:
+    """Repeats `action` for five seconds while it meets an I/O error that may pass."""
+    for seconds in _RETRY_SECONDS:
+        try:
+            return action()
+        except OSError as error:
+            if _is_lasting(error):
+                raise
+        liveness.beat()
+        time.sleep(seconds)
+    return action()
 
 
-def read_rows(path: Path) -> Iterator[dict[str, Any]]:
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        yield from filter(None, map(_decode, file))
+def read_failure(error: OSError, path: Path) -> UsageError | RunError:
+    """Returns the error to report for a read that `retrying` has given up."""
+    message = f"{error.filename or path} cannot be read: {error.strerror}."
+    if _is_lasting(error):
+        return UsageError(message)
+    return RunError(f"{message} Nothing was changed. Try again once the disk is well.")
 
 
-def roll_back(path: Path, keep: Callable[[dict[str, Any]], bool]) -> None:
-    """Cuts the file after its last whole row that passes `keep`. Needs no free space."""
-    with path.open("a+b") as file:
-        end = file.tell()
-        if end:
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                while end:
-                    start = data.rfind(b"\n", 0, end - 1) + 1
-                    row = _decode(data[start:end])
-                    if row and keep(row):
-                        break
-                    end = start
-        file.truncate(end)
+def _is_lasting(error: OSError) -> bool:
+    return isinstance(error, _LASTING) or error.errno in (*NO_ROOM, errno.ENAMETOOLONG, errno.EROFS)
 
 
 @contextlib.contextmanager
 def tolerating(what: str) -> Iterator[None]:
-    """Turns a failed write into an occasional warning: a full disk must not end the run."""
+    """Turns a failed write into an occasional warning, since a full disk must not end the run."""
     try:
         yield
     except OSError as error:
-        now = time.monotonic()
-        if now - _last_warned.get(what, -_WARN_EVERY) >= _WARN_EVERY:
-            _last_warned[what] = now
-            log.warning("Could not write %s: %s. Training goes on.", what, error.strerror or error)
+        warn_of(what, error)
 
 
-def _decode(line: bytes) -> dict[str, Any] | None:
-    """None for a line that a power cut tore."""
-    try:
-        row = json.loads(line)
-    except ValueError:
-        return None
-    return row if isinstance(row, dict) and line.endswith(b"\n") else None
+def warn_of(what: str, error: OSError, remedy: str = "Training goes on") -> None:
+    now = time.monotonic()
+    if now - _last_warned.get(what + remedy, -_WARN_EVERY) >= _WARN_EVERY:
+        _last_warned[what + remedy] = now
+        log.warning("Could not write %s: %s. %s.", what, error.strerror or error, remedy)
+
+
+def anonymous_file() -> int:
+    """Returns the descriptor of a file with no name, which on Linux needs no disk."""
+    if sys.platform == "linux":
+        return os.memfd_create("a3c_ps")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import importlib.metadata
 import json
@@ -19,7 +20,7 @@ from a3c_ps.config.registry import settings_from
 from a3c_ps.config.settings import Settings
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError, describe
-from a3c_ps.runs import files
+from a3c_ps.runs import files, rows
 from a3c_ps.version import __version__
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ _LOCK_PATIENCE = 0.3  # Seconds. `status` takes the lock for an instant to see i
 _OWN_NAMES = {
     ".": r"(metrics|episodes|evals|events)\.jsonl|model\.txt|live\.flags"
     r"|status\.json|stop\.request",
-    "checkpoints": r"(step-\d+|best)\.npz(\.damaged)?",
+    "checkpoints": r"(step-\d+|best)\.npz(\.damaged|\.diverged)?",
     "tensorboard": r"events\.out\.tfevents\.\d+\.a3c_ps",
     "videos": r"step-\d+((\.partial)?\.webm|\.png)",
     "logs": r"(chief|ps|worker)-\d+\.log(\.1)?",
@@ -49,32 +50,93 @@ class RunConfig:
     replaces: str = ""  # The id of the run that was reset.
 
 
+class FolderLostError(FileNotFoundError):
+    def __init__(self) -> None:
+        super().__init__(errno.ENOENT, "the run folder was deleted, or now holds another run")
+
+
+class _Entry:
+    """The path of a file or directory, wherever the run folder is at the moment."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "RunFolder", owner: type) -> Path:
+        return folder.locate() / self._name
+
+
 class RunFolder:
+    """Once it is claimed for a run, its paths lead into that run's folder or raise an OSError."""
+
+    config_file = _Entry("config.json")
+    metrics = _Entry("metrics.jsonl")
+    episodes = _Entry("episodes.jsonl")
+    evals = _Entry("evals.jsonl")
+    events = _Entry("events.jsonl")
+    model = _Entry("model.txt")
+    status = _Entry("status.json")
+    stop_request = _Entry("stop.request")
+    live_flags = _Entry("live.flags")
+    checkpoints = _Entry("checkpoints")
+    tensorboard = _Entry("tensorboard")
+    videos = _Entry("videos")
+    logs = _Entry("logs")
+    _lock_file = _Entry("run.lock")
+
     def __init__(self, path: str | Path) -> None:
         if re.match(r"\w+://", str(path)):
             raise UsageError(
                 f"--logdir={path} must be a local folder. Mount the bucket, and give that path."
             )
-        self.path = expand_path(str(path))
-        self.config_file = self.path / "config.json"
-        self.metrics = self.path / "metrics.jsonl"
-        self.episodes = self.path / "episodes.jsonl"
-        self.evals = self.path / "evals.jsonl"
-        self.events = self.path / "events.jsonl"
-        self.model = self.path / "model.txt"
-        self.status = self.path / "status.json"
-        self.stop_request = self.path / "stop.request"
-        self.live_flags = self.path / "live.flags"
-        self.checkpoints = self.path / "checkpoints"
-        self.tensorboard = self.path / "tensorboard"
-        self.videos = self.path / "videos"
-        self.logs = self.path / "logs"
-        self._lock_file = self.path / "run.lock"
+        self.run_id = ""  # Of the run that has claimed it.
+        self._path = expand_path(str(path))
+        self._directory: int | None = None
+        self._config_seen: object = None
+
+    @property
+    def path(self) -> Path:
+        """Where the folder is, or where it was last seen."""
+        with contextlib.suppress(OSError):
+            self.locate()
+        return self._path
+
+    def claim(self, run_id: str) -> None:
+        """From now on, follows the folder if it is moved, and keeps out of any other run's."""
+        try:
+            self.run_id, self._directory = run_id, os.open(self._path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise FolderLostError from None
+
+    def release(self) -> None:
+        if self._directory is not None:
+            os.close(self._directory)
+        self.run_id, self._directory = "", None
+
+    def locate(self) -> Path:
+        """Raises FolderLostError if the run that has claimed the folder is no longer in it."""
+        if self._directory is None:
+            return self._path
+        if not _is_same_file(self._path, self._directory):
+            moved = Path(os.path.realpath(f"/proc/self/fd/{self._directory}"))  # On Linux only.
+            if moved.parts[1:2] != ("proc",) and _is_same_file(moved, self._directory):
+                self._path = moved
+        config_file = os.path.join(self._path, "config.json")
+        try:
+            stat = os.stat(config_file)
+        except (FileNotFoundError, NotADirectoryError):
+            raise FolderLostError from None
+        if (version := (stat.st_ino, stat.st_mtime_ns, stat.st_size)) != self._config_seen:
+            # A search, so that a slip in an edit of the file does not cost the run its folder.
+            owner = re.search(rb'"run_id"\s*:\s*"(.*?)"', Path(config_file).read_bytes())
+            if not owner or owner[1] != self.run_id.encode():
+                raise FolderLostError
+            self._config_seen = version
+        return self._path
 
     def read_config(self) -> RunConfig | None:
         """None where there is no run yet."""
         try:
-            stored = json.loads(self.config_file.read_bytes())
+            stored = json.loads(files.retrying(self.config_file.read_bytes))
             version, values = stored["format_version"], dict(stored["settings"])
             if version > FORMAT_VERSION:
                 raise UsageError(
@@ -85,8 +147,8 @@ class RunFolder:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise UsageError(f"--logdir={self.path} cannot be read: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError) as error:
+            raise files.read_failure(error, self.config_file) from None
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UsageError(
                 f"{self.config_file} is damaged, or is not a run's ({describe(error)}). "
                 "Mend it, or choose another --logdir."
@@ -116,8 +178,8 @@ class RunFolder:
 
     def record(self, event: str, **details: Any) -> None:
         """Adds to the run's history, which a restore never rolls back."""
-        with files.tolerating(self.events.name):
-            files.append_rows(self.events, [{"time": time.time(), "event": event, **details}])
+        with files.tolerating("events.jsonl"):
+            rows.append_rows(self.events, [{"time": time.time(), "event": event, **details}])
 
     def record_changes(self, old: Settings, new: Settings) -> None:
         before, after = values_of(old, type(old)), values_of(new, type(new))
@@ -128,8 +190,22 @@ class RunFolder:
             log.info("Changed: %s.", ", ".join(f"{n} {a} -> {b}" for n, (a, b) in changes.items()))
             self.record("change", changes=changes)
 
-    def count(self, event: str) -> int:
-        return sum(row.get("event") == event for row in files.read_rows(self.events))
+    def loads(self) -> int:
+        """Counts how often the run has been loaded onto ps tasks, from its first start on."""
+
+        def count() -> int:
+            later = 0
+            for row in rows.newest_rows(self.events):
+                if row["event"] == "load":
+                    if isinstance(row.get("number"), int):  # The first release numbered none.
+                        return int(row["number"]) + later
+                    later += 1
+            return later
+
+        try:
+            return files.retrying(count)
+        except OSError as error:
+            raise files.read_failure(error, self.path) from None
 
     def own_files(self) -> list[Path]:
         return [
@@ -139,8 +215,8 @@ class RunFolder:
             if re.fullmatch(names, path.name.removesuffix(files.PARTIAL)) and not path.is_dir()
         ]
 
-    def try_lock(self) -> int | None:
-        """Returns a descriptor that holds the lock while any process has it open, or None."""
+    def try_lock(self) -> "FolderLock | None":
+        """Returns None if another process has the lock."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o666)
@@ -154,7 +230,7 @@ class RunFolder:
                 os.close(descriptor)
                 return None
             time.sleep(0.02)
-        return descriptor
+        return FolderLock(descriptor)
 
     def is_locked(self) -> bool:
         try:
@@ -162,6 +238,28 @@ class RunFolder:
                 return not _flock(file.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
+
+
+class FolderLock:
+    """Holds the lock for as long as any process has the descriptor open."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor, self._is_open = descriptor, True
+        # An environment's own child processes may outlive the run, and must not keep the lock.
+        os.set_inheritable(descriptor, False)
+        os.register_at_fork(after_in_child=self.close)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            os.close(self.descriptor)
+
+
+def _is_same_file(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    except OSError:
+        return False
 
 
 def _flock(descriptor: int, mode: int) -> bool:
@@ -180,5 +278,9 @@ class Run:
 
     folder: RunFolder
     config: RunConfig
-    lock: int
+    lock: FolderLock
     limit_met: str | None  # The limit that the newest checkpoint meets already.
+
+    def close(self) -> None:
+        self.folder.release()
+        self.lock.close()

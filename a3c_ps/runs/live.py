@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from a3c_ps.config.flagfile import read_flagfile
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError, suggest
 from a3c_ps.runs import files
+from a3c_ps.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ def read_edits(path: Path, settings: Settings) -> dict[str, Any]:
     """How the file differs from `settings`. A bad edit is a warning, and changes nothing."""
     fields, edits = _live_fields(settings), {}
     try:
-        for argument in read_flagfile(path) if path.exists() else ():
+        for argument in read_flagfile(path) if os.path.exists(path) else ():
             flag, _, text = argument.partition("=")
             name = flag.lstrip("-").replace("-", "_").lower()
             if name not in fields:
@@ -43,14 +45,15 @@ def read_edits(path: Path, settings: Settings) -> dict[str, Any]:
 class LiveFlags:
     """Watches the file."""
 
-    path: Path
+    folder: RunFolder
     _seen: object = None
     _handled: object = None
 
     def poll(self, settings: Settings) -> dict[str, Any]:
         """New edits, once the file has stood still from one call to the next."""
         try:
-            stat = self.path.stat()
+            path = self.folder.live_flags
+            stat = path.stat()
         except OSError:
             return {}
         stamp, before = (stat.st_mtime_ns, stat.st_size), self._seen
@@ -58,7 +61,7 @@ class LiveFlags:
         if stamp != before or stamp == self._handled:
             return {}
         self._handled = stamp
-        return read_edits(self.path, settings)
+        return read_edits(path, settings)
 
 
 def _live_fields(settings: Settings) -> dict[str, Field]:

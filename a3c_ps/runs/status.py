@@ -1,7 +1,9 @@
 """status.json: what the chief last said of the run, and what that means now."""
 
 import contextlib
+import functools
 import json
+import os
 import time
 from typing import Any
 
@@ -18,6 +20,8 @@ STALLED = "stalled"
 DEAD = "dead"
 
 _FRESH_SECONDS = 10.0
+_START_SECONDS = 180.0  # A start that shows no progress for this long counts as stalled.
+_LEAST_BYTES = 4096
 NO_METRICS = {
     "seconds": 0.0,
     "steps": 0,
@@ -27,20 +31,54 @@ NO_METRICS = {
     "steps_per_second": 0.0,
     "workers": 0,
 }
+_FIELDS: dict[str, Any] = {
+    "state": STARTING,
+    "reason": None,
+    "metrics": NO_METRICS,
+    "tasks": [],
+    "written_at": 0.0,
+    "stalled_at": None,  # The time from which a reader takes the run for stalled.
+}
 
 
 def write_status(folder: RunFolder, state: str, **fields: Any) -> None:
     """Changes the state and the given fields, and keeps the others."""
     status = read_status(folder) | fields | {"state": state, "written_at": time.time()}
-    with files.tolerating(folder.status.name):
-        files.write_json(folder.status, status, durable=False)
+    write = functools.partial(_write, folder, json.dumps(status).encode())
+    with files.tolerating("status.json"):
+        if state in (STARTING, RUNNING):  # Another write will follow soon.
+            write()
+        else:
+            files.retrying(write)
+
+
+def announce_start(folder: RunFolder) -> None:
+    write_status(folder, STARTING, reason=None, tasks=[], stalled_at=time.time() + _START_SECONDS)
+
+
+def extend_start(folder: RunFolder) -> None:
+    """Keeps a run that starts slowly from being shown as stalled."""
+    current = read_status(folder)
+    if current["written_at"] and current["state"] == STARTING:
+        announce_start(folder)
 
 
 def read_status(folder: RunFolder) -> dict[str, Any]:
-    status = {"state": STARTING, "metrics": NO_METRICS, "tasks": [], "written_at": 0.0}
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        status |= json.loads(folder.status.read_bytes())
-    return status
+    for _ in range(3):  # On a full disk the file is rewritten in place, and may be caught halfway.
+        with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
+            return _FIELDS | dict(json.loads(folder.status.read_bytes()))
+    return dict(_FIELDS)
+
+
+def _write(folder: RunFolder, text: bytes) -> None:
+    try:
+        with files.replacing(folder.status, durable=False) as file:
+            file.write(text.ljust(max(_LEAST_BYTES, 2 * len(text))))
+    except OSError as error:
+        if error.errno not in files.NO_ROOM:
+            raise
+        with folder.status.open("r+b") as file:  # The padding is the room for this.
+            file.write(text.ljust(os.fstat(file.fileno()).st_size))
 
 
 def current_status(folder: RunFolder) -> dict[str, Any]:
@@ -51,9 +89,9 @@ def current_status(folder: RunFolder) -> dict[str, Any]:
         # Another host's lock may not show here, so a fresh file also proves life.
         if not folder.is_locked() and now - status["written_at"] > _FRESH_SECONDS:
             state = DEAD
-        elif now > status.get("stalled_at", now):
+        elif now > (status["stalled_at"] or now):
             state = STALLED
     heard = state not in (FINISHED, INTERRUPTED, FAILED, DEAD)
     heard = heard and now - status["written_at"] <= _FRESH_SECONDS
     tasks = [task | {"alive": task["alive"] and heard} for task in status["tasks"]]
-    return status["metrics"] | {"state": state, "reason": status.get("reason"), "tasks": tasks}
+    return status["metrics"] | {"state": state, "reason": status["reason"], "tasks": tasks}

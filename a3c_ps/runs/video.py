@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -33,8 +34,10 @@ class Video:
         size = (rgb.shape[1] * zoom // 2 * 2, rgb.shape[0] * zoom // 2 * 2)
         if self._writer is None:
             codec = cv2.VideoWriter.fourcc(*"VP80")
-            # An absolute path, so that FFmpeg reads no protocol out of a folder's name.
-            self._writer = cv2.VideoWriter(os.path.abspath(self._partial), codec, self._rate, size)
+            # FFmpeg would read a protocol out of a relative path, and OpenCV crashes on text that
+            # is not UTF-8.
+            path: Any = os.fsencode(self._partial.absolute())
+            self._writer = cv2.VideoWriter(path, codec, self._rate, size)
         frame = cv2.resize(rgb, size, interpolation=cv2.INTER_NEAREST)
         self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
         self._room -= 1
@@ -49,6 +52,13 @@ class Video:
 def recordings_in(directory: Path) -> list[Path]:
     """A run's videos or pictures, oldest first."""
     return sorted(p for p in directory.glob("*") if re.fullmatch(r"step-\d+\.(webm|png)", p.name))
+
+
+def delete_old_recordings(directory: Path, keep: int) -> None:
+    """Also deletes the halves of videos that a killed or hung evaluation has left."""
+    halves = [p for p in directory.glob("*") if re.fullmatch(r"step-\d+\.partial\.webm", p.name)]
+    for path in [*halves, *recordings_in(directory)[:-keep]]:
+        path.unlink(missing_ok=True)
 
 
 def recording_stem(directory: Path, steps: int) -> Path:

@@ -1,1 +1,1 @@
-"""What runs an agent: the chief, the workers, and the processes that keep them alive."""
+"""Opens a run, to train it or to use it."""

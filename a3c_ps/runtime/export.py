@@ -33,7 +33,7 @@ def write_export(agent: Agent[Settings], saved: SavedRun, protocol_file: Path) -
         # First, so that a folder which a kill leaves half written still counts as an export.
         files.write_json(protocol_file, {**protocol, **export.protocol})
         tf.saved_model.save(module, str(protocol_file.parent.absolute()), signatures=serving)
-    except (OSError, tf.errors.OpError) as error:
+    except (OSError, UnicodeError, tf.errors.OpError) as error:
         raise UsageError(f"{protocol_file.parent} cannot be written. {describe(error)}") from None
 
 

@@ -1,34 +1,35 @@
 """Takes a run folder for training: checks everything first, then locks, resets and records."""
 
 import dataclasses
+import hashlib
 import logging
-import os
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from a3c_ps.agents.setup import setup_of
+from a3c_ps.config.fields import fields_of
 from a3c_ps.config.options import FolderOptions
 from a3c_ps.config.schedules import scheduled
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError
 from a3c_ps.runs import files, status
 from a3c_ps.runs.checkpoints import Checkpoints
-from a3c_ps.runs.folder import Run, RunConfig, RunFolder
+from a3c_ps.runs.folder import FolderLock, Run, RunConfig, RunFolder
 from a3c_ps.runs.live import read_edits, write_live_flags
 from a3c_ps.runtime.resolve import default_logdir, resolve
 
 log = logging.getLogger(__name__)
 
-_START_SECONDS = 180.0  # A run that is still starting after this long counts as stalled.
+_TOPOLOGY = ("ps", "workers")
+_DIGEST_PREFIX = "flags:"
 
 
 def open_run(
     given: Mapping[str, Any],
     options: FolderOptions,
     check: Callable[[Settings], None] = lambda settings: None,
-    wait_for_lock: Callable[[RunFolder], int] | None = None,
-    command_digest: str = "",
+    wait_for_lock: Callable[[RunFolder], FolderLock] | None = None,
+    reset_once: bool = False,
 ) -> Run:
     """Raises UsageError before anything on disk has changed.
 
@@ -37,7 +38,7 @@ def open_run(
         options: which folder, and whether to start over.
         check: a slow check, which runs once the settings have passed.
         wait_for_lock: takes over when another process has the folder; by default that is an error.
-        command_digest: identifies a command that a scheduler repeats, and that resets only once.
+        reset_once: a scheduler repeats this command, so its --reset acts only the first time.
     """
     folder = RunFolder(options.logdir or default_logdir(given))
     stored = folder.read_config()
@@ -46,7 +47,7 @@ def open_run(
             f"{folder.path} holds no run, but has {foreign[0].relative_to(folder.path)}, which a "
             "run would overwrite. Choose another --logdir."
         )
-    repeated = bool(stored and command_digest and stored.reset_by == command_digest)
+    repeated = bool(options.reset and reset_once and stored and _has_reset(given, stored))
     resumed = None if options.reset and not repeated else stored
     edits = read_edits(folder.live_flags, resumed.settings) if resumed else {}
     settings, protocols = resolve({**edits, **given}, resumed.settings if resumed else None)
@@ -54,7 +55,7 @@ def open_run(
         config = dataclasses.replace(resumed, settings=settings)
     else:
         settings = setup_of(type(settings)).attach(settings, folder.path)
-        reset_by = command_digest if options.reset else ""
+        reset_by = _digest(given) if options.reset and reset_once else ""
         config = RunConfig(settings, reset_by=reset_by, replaces=stored.run_id if stored else "")
     check(settings)
 
@@ -67,28 +68,18 @@ def open_run(
             )
         lock = wait_for_lock(folder)
     if folder.read_config() != stored:  # Its last holder changed it meanwhile.
-        os.close(lock)
-        return open_run(given, options, check, wait_for_lock, command_digest)
+        lock.close()
+        return open_run(given, options, check, wait_for_lock, reset_once)
 
-    checkpoint = Checkpoints(folder.checkpoints).newest(set_aside=True) if resumed else None
-    if resumed and not checkpoint and folder.count("load"):
-        raise UsageError(
-            f"{folder.checkpoints} is empty, though the run has trained. "
-            "Put its checkpoints back, or start over with --reset."
-        )
     try:
-        for path in folder.own_files():
-            if not resumed or files.PARTIAL in path.name or path == folder.stop_request:
-                path.unlink()
-        if config != stored:
-            folder.write_config(config)
-        folder.make_directories()
-        write_live_flags(folder.live_flags, settings)
-    except OSError as error:
-        raise UsageError(f"--logdir={folder.path} cannot be written: {error.strerror}.") from None
+        checkpoint = Checkpoints(folder, config.run_id).to_resume() if resumed else None
+        _prepare(folder, config, stored, resumed is not None)
+    except BaseException:
+        lock.close()
+        raise
 
     log.info("%s %s.", "Resuming" if resumed else "Starting", folder.path)
-    if options.reset and repeated:
+    if repeated:
         log.info("This command has reset the folder before, so --reset is not repeated.")
     for protocol in protocols:
         log.info("%s.", protocol)
@@ -109,6 +100,40 @@ def open_run(
         log.info("The run has reached its --%s. Raise that to train on.", limit_met)
         status.write_status(folder, status.FINISHED, reason=limit_met)
     else:
-        stalled_at = time.time() + _START_SECONDS
-        status.write_status(folder, status.STARTING, reason=None, tasks=[], stalled_at=stalled_at)
+        status.announce_start(folder)
     return Run(folder, config, lock, limit_met)
+
+
+def _prepare(folder: RunFolder, config: RunConfig, stored: RunConfig | None, resumes: bool) -> None:
+    try:
+        for path in folder.own_files():
+            if not resumes or files.PARTIAL in path.name or path == folder.stop_request:
+                path.unlink()
+        if config != stored:
+            files.retrying(lambda: folder.write_config(config))
+        folder.make_directories()
+        write_live_flags(folder.live_flags, config.settings)
+        folder.claim(config.run_id)
+    except OSError as error:
+        raise UsageError(f"--logdir={folder.path} cannot be written: {error.strerror}.") from None
+
+
+def _digest(given: Mapping[str, Any]) -> str:
+    """Identifies a chief's command, wherever its tasks run and however many they are."""
+    flags = sorted((name, value) for name, value in given.items() if name not in _TOPOLOGY)
+    return _DIGEST_PREFIX + hashlib.sha256(repr(flags).encode()).hexdigest()
+
+
+def _has_reset(given: Mapping[str, Any], stored: RunConfig) -> bool:
+    """Tells whether the stored run began with this very command's --reset."""
+    if not stored.reset_by or stored.reset_by.startswith(_DIGEST_PREFIX):
+        return stored.reset_by == _digest(given)
+    # The first release's digest depends on the ps addresses, so the flags themselves are compared.
+    if given.get("agent", stored.settings.agent) != stored.settings.agent:
+        return False
+    fields = fields_of(type(stored.settings))
+    flags = {n: v for n, v in given.items() if n not in _TOPOLOGY and not fields[n].rule.live}
+    try:
+        return resolve(flags, stored.settings)[0] == stored.settings
+    except UsageError:
+        return False

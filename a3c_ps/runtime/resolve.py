@@ -11,7 +11,7 @@ from a3c_ps.config.fields import fields_of
 from a3c_ps.config.registry import settings_class
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError, suggest
-from a3c_ps.runtime import machine
+from a3c_ps.supervisor import host
 
 _MAX_DEFAULT_WORKERS = 8  # Gradients grow stale with every further worker.
 
@@ -34,7 +34,7 @@ def resolve(given: Mapping[str, Any], stored: Settings | None = None) -> tuple[S
     given = _canonical(type(stored) if stored else _class_and_preset(given)[0], given)
     settings = _resume(given, stored) if stored else _begin(given)
     if settings.workers is None:
-        workers = max(min(machine.usable_cores(), _MAX_DEFAULT_WORKERS), settings.min_workers())
+        workers = max(min(host.usable_cores(), _MAX_DEFAULT_WORKERS), settings.min_workers())
         settings = dataclasses.replace(settings, workers=workers)
     if not stored:
         cls = type(settings)

@@ -11,9 +11,9 @@ from a3c_ps.agents.transfer import earlier_run
 from a3c_ps.config.reading import PolicyOptions
 from a3c_ps.config.settings import Settings
 from a3c_ps.errors import UsageError
+from a3c_ps.roles.context import evaluation_random
 from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
 from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runtime.context import evaluation_random
 
 if TYPE_CHECKING:
     from a3c_ps.agents.base import Agent
@@ -54,8 +54,11 @@ class SavedRun:
 def open_saved(options: PolicyOptions, protocol: Mapping[str, Any] | None = None) -> SavedRun:
     """`protocol` holds `ProtocolOptions` to play by, in place of the run's own."""
     folder = RunFolder(options.require_logdir())
-    settings = folder.require_config().settings
-    checkpoint = Checkpoints(folder.checkpoints).pick(options.checkpoint)
+    config = folder.require_config()
+    settings, checkpoint = (
+        config.settings,
+        Checkpoints(folder, config.run_id).pick(options.checkpoint),
+    )
     if options.column is not None:
         settings, checkpoint = earlier_run(settings, checkpoint, options.column)
     if options.greedy is not None:

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import tensorflow as tf
 
+from a3c_ps import liveness
 from a3c_ps.agents.base import Job
 from a3c_ps.agents.dqn.frozen import current_members
 from a3c_ps.agents.dqn.targets import Batch
@@ -115,7 +116,7 @@ class Member(Learner):
             self._optimizer.write(self._ensemble.state(job.index))
         else:
             self._optimizer.write(first_state(group, self._ensemble.weights(peer)))
-        self._published_at = time.monotonic()
+        self._published_at, self._unpublished_updates = time.monotonic(), 0
 
     def end_round(self) -> None:
         super().end_round()
@@ -125,7 +126,8 @@ class Member(Learner):
 
     def _update(self, batch: Batch, learning_rate: float) -> list[float]:
         terms: list[float] = self._step(learning_rate, *batch).numpy().tolist()
-        self._job.record_updates(1)
+        self._unpublished_updates += 1
+        liveness.beat()
         self._is_trained = True
         return terms
 
@@ -141,7 +143,10 @@ class Member(Learner):
     def _publish(self) -> np.ndarray:
         state = self._optimizer.read()
         require_finite(state.vectors, "A member's weight")
-        self._ensemble.publish(self._job.index, self._stamp(), state)
+        # Updates count only once they are on the ps, where a checkpoint finds them.
+        if self._ensemble.publish(self._job.index, self._stamp(), state):
+            self._job.record_updates(self._unpublished_updates)
+            self._unpublished_updates = 0
         self._published_at = time.monotonic()
         return np.asarray(state.vectors[0])
 

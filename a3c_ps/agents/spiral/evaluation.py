@@ -1,5 +1,7 @@
 """Paints the held-out images, and measures how close the paintings come."""
 
+import logging
+
 import numpy as np
 
 from a3c_ps.agents.base import Row, Trial
@@ -11,9 +13,12 @@ from a3c_ps.painting import pictures
 from a3c_ps.rl.scores import score_summary
 from a3c_ps.runs import files
 
+log = logging.getLogger(__name__)
+
 TRAINING = "images/training"
 HELD_OUT = "images/held_out"
 _BATCH = 64
+_REMARK_EVERY = 10.0
 _STAMPED_TARGETS = 200
 _PAIRS_SHOWN = 48
 
@@ -30,9 +35,18 @@ def evaluate(settings: SpiralSettings, painter: Painter, trial: Trial) -> Row:
         count, canvas = trial.episodes or _STAMPED_TARGETS, studio.canvases[0]
         targets = np.stack([canvas.reset(seed=seed)[0]["target"] for seed in range(count)])
     targets = targets[: trial.episodes]
-    finished, scores = [], []
+    finished: list[np.ndarray] = []
+    scores, started_at, remarks = [], trial.clock(), 0
     for start in range(0, len(targets), _BATCH):
         trial.check_cancelled()
+        seconds = trial.clock() - started_at
+        if finished and seconds >= trial.seconds:
+            log.info("The time is up, so only %d of %d images count.", start, len(targets))
+            targets = targets[:start]
+            break
+        if seconds >= (remarks + 1) * _REMARK_EVERY:
+            log.info("Evaluating: %d of %d paintings.", start, len(targets))
+            remarks += 1
         batch = studio.paint(
             trial.random, list(targets[start : start + _BATCH]), is_greedy(settings)
         )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from a3c_ps import liveness
 from a3c_ps.config.spiral import SpiralSettings
 from a3c_ps.networks.painter import NO_ACTION, Painter, Seen
 from a3c_ps.painting.canvas import Canvas
@@ -54,6 +55,7 @@ class Studio:
             seen = Seen(pictures[-1], shown, noise, actions)
             actions, logs, values, state = painter(seen, state, dice)
             rewards = [c.step(action)[1] for c, action in zip(canvases, actions, strict=True)]
+            liveness.beat()
             rows.append((actions, logs, values, np.array(rewards, np.float32)))
             pictures.append(np.stack([canvas.canvas for canvas in canvases]))
         actions, logs, values, earned = (np.stack(each, 1) for each in zip(*rows, strict=True))

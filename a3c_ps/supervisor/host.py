@@ -1,10 +1,11 @@
-"""This host's cores, and the environment variables that must be set before TensorFlow loads."""
+"""This host and this process: cores, the kernel's process controls, and TensorFlow's set-up."""
 
 import contextlib
 import ctypes
 import gc
 import math
 import os
+import signal
 import socket
 import sys
 from collections.abc import Collection, Iterator
@@ -13,6 +14,7 @@ from typing import Any
 
 _CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36  # From prctl.h.
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
@@ -51,6 +53,24 @@ def keep_to(cores: Collection[int]) -> None:
 
 def identity() -> dict[str, Any]:
     return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def name_process(name: str) -> None:
+    """Sets the name that `top` shows."""
+    _prctl(_PR_SET_NAME, name.encode())
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> bool:
+    """Makes this process the parent of its orphaned descendants, if the system can do that."""
+    return _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _prctl(option: int, value: int | bytes) -> bool:
+    return sys.platform == "linux" and ctypes.CDLL(None).prctl(option, value, 0, 0, 0) == 0
 
 
 def find_own_modules() -> None:

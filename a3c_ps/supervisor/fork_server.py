@@ -1,47 +1,50 @@
-"""Starts task processes. On Linux they are forked from a process that has TensorFlow imported.
+"""Starts the processes of tasks. On Linux it forks them from one that has TensorFlow imported.
 
 The import costs seconds of CPU. Paid once, it makes a cluster's start cheaper, and a restart
-almost free. The forking process runs no TensorFlow operation, so it has no thread, context or GPU.
+almost free. The server runs no TensorFlow operation, so it has no thread, context or GPU.
+
+`multiprocessing`'s fork server does not serve: it needs a socket file, and so a disk with room; it
+blocks its caller during the import; and a child's exit code is lost if that server dies.
 """
 
 import contextlib
-import ctypes
+import functools
 import importlib
 import os
 import select
-import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Collection, Sequence
 
-from a3c_ps.runtime import machine
+from a3c_ps.runs.folder import FolderLock
+from a3c_ps.supervisor import host
+from a3c_ps.supervisor.process import ChildProcess, LaunchSpec, Process
 
-_PR_SET_PDEATHSIG = 1
-_PR_SET_NAME = 15
-_PR_SET_CHILD_SUBREAPER = 36
-_MAX_ORDERS = 2**16
-_TASK_MODULE = "a3c_ps.runtime.task"
-# -P: a file in the working directory must not shadow a library.
+_MAX_SPEC_BYTES = 2**16
+_ROLES_PACKAGE = "a3c_ps.roles"
+_TASK_MODULE = f"{_ROLES_PACKAGE}.task"
+# With -P, a file in the working directory cannot shadow a library.
 _PYTHON = (sys.executable, "-P", "-u", "-m")
 
 
-class Nursery:
-    """Use from the main thread: a child dies with the thread that started it."""
+class ForkServer:
+    """A `Starter` of real processes. Use it from the main thread, with which the server dies."""
 
-    def __init__(self, roles: Collection[str]) -> None:
-        self._roles = roles
+    def __init__(self, roles: Collection[str], lock: FolderLock | None = None) -> None:
+        """The chief inherits `lock`, so that the folder is taken for as long as it can write."""
+        self._roles, self._lock = roles, lock
         self._server: subprocess.Popen[bytes] | None = None
         self._channel: socket.socket | None = None
         self._ready = False
-        self._forks = sys.platform == "linux" and _prctl(_PR_SET_CHILD_SUBREAPER, 1) == 0
+        self._forks = host.adopt_orphans()
 
     def is_ready(self) -> bool:
-        """Whether `start` will answer at once."""
         if self._server and self._server.poll() is not None:
-            # If an import failed, a plain process will fail the same way, and say why in its log.
-            self._forks = self._server.returncode < 0
+            # If an import failed, a plain process will fail the same way and say why in its log.
+            # One that was killed while importing might be killed there for ever.
+            self._forks = self._ready and self._server.returncode < 0
             self.close()
         if not self._forks:
             return True
@@ -50,7 +53,7 @@ class Nursery:
             self._channel.settimeout(30)
             with theirs:
                 self._server = subprocess.Popen(
-                    [*_PYTHON, "a3c_ps.runtime.nursery", str(os.getpid()), *self._roles],
+                    [*_PYTHON, __name__, *self._roles],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -60,7 +63,18 @@ class Nursery:
             self._ready = bool(self._channel.recv(16))
         return self._ready
 
-    def start(self, orders: str, output: int, descriptors: Sequence[int]) -> int:
+    def start(self, spec: LaunchSpec) -> Process:
+        lock = self._lock if spec.task.role == "chief" else None
+        return ChildProcess(functools.partial(self._spawn, spec.encode()), lock)
+
+    def close(self) -> None:
+        if self._server and self._channel:
+            self._server.kill()
+            self._server.wait()
+            self._channel.close()
+        self._server, self._channel, self._ready = None, None, False
+
+    def _spawn(self, spec: str, output: int, descriptors: Sequence[int]) -> int:
         """Runs the task module in a child of this process, and returns its pid.
 
         The child leads a session of its own, so Ctrl-C reaches only this process, which stops
@@ -68,12 +82,12 @@ class Nursery:
         """
         if self._channel and self._ready:
             try:
-                socket.send_fds(self._channel, [orders.encode()], [output, *descriptors])
+                socket.send_fds(self._channel, [spec.encode()], [output, *descriptors])
                 return int(self._channel.recv(16))
             except (OSError, ValueError):
                 self.close()
         process = subprocess.Popen(
-            [*_PYTHON, _TASK_MODULE, orders, *map(str, descriptors)],
+            [*_PYTHON, _TASK_MODULE, spec, *map(str, descriptors)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -83,40 +97,22 @@ class Nursery:
         process.returncode = 0  # The caller reaps it by pid, so `subprocess` must not.
         return process.pid
 
-    def close(self) -> None:
-        if self._server and self._channel:
-            self._server.kill()
-            self._server.wait()
-            self._channel.close()
-        self._server, self._channel, self._ready = None, None, False
 
-
-def die_with_parent(name: str) -> None:
-    """Works after SIGKILL of the parent, and while a blocked call holds the GIL. Linux only."""
-    if sys.platform == "linux":
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        _prctl(_PR_SET_NAME, name.encode())
-
-
-def _prctl(option: int, value: int | bytes) -> int:
-    return int(ctypes.CDLL(None).prctl(option, value, 0, 0, 0))
-
-
-def _serve(keeper: int, roles: Sequence[str]) -> None:
-    die_with_parent("a3c-nursery")
+def _serve(roles: Sequence[str]) -> None:
+    host.die_with_parent()
+    host.name_process("a3c-forkserver")
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    machine.keep_freed_memory()
-    with machine.importing():
+    host.keep_freed_memory()
+    with host.importing():
         task = importlib.import_module(_TASK_MODULE)
         for role in roles:
-            importlib.import_module(f"a3c_ps.runtime.{role}")
-        if set(roles) - {"ps"}:
-            importlib.import_module("keras")
+            importlib.import_module(f"{_ROLES_PACKAGE}.{role}")
+        importlib.import_module("tensorflow" if set(roles) == {"ps"} else "keras")
     channel.send(b"ready")
-    while os.getppid() == keeper:
-        orders, descriptors, _, _ = socket.recv_fds(channel, _MAX_ORDERS, 8)
-        if not orders:
+    while True:
+        spec, descriptors, _, _ = socket.recv_fds(channel, _MAX_SPEC_BYTES, 8)
+        if not spec:  # The supervisor has gone.
             return
         reader, writer = os.pipe()
         if (between := os.fork()) == 0:
@@ -125,8 +121,8 @@ def _serve(keeper: int, roles: Sequence[str]) -> None:
             output, *others = descriptors
             for standard in (1, 2):
                 os.dup2(output, standard)
-            task.main(orders.decode(), others)
-        os.waitpid(between, 0)  # From here on the task is the keeper's child.
+            task.main(spec.decode(), others)
+        os.waitpid(between, 0)  # From here on the task is the supervisor's child.
         os.close(writer)
         pid = os.read(reader, 16)
         for descriptor in (reader, *descriptors):
@@ -135,7 +131,7 @@ def _serve(keeper: int, roles: Sequence[str]) -> None:
 
 
 def _fork_orphan(pipe: int) -> None:
-    """Returns in a new process, once the keeper has adopted it. Tells its pid to `pipe`."""
+    """Returns in a new process once the supervisor has adopted it, and tells `pipe` its pid."""
     between = os.getpid()
     if os.fork():
         os._exit(0)
@@ -147,4 +143,4 @@ def _fork_orphan(pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), sys.argv[2:])
+    _serve(sys.argv[1:])

@@ -2,10 +2,10 @@
 
 import dataclasses
 import logging
-import time
 from typing import Any
 
 from a3c_ps.config.settings import Settings
+from a3c_ps.supervisor.heartbeat import Clock
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +23,15 @@ class Member:
     alive: bool
 
 
-class Roster:
-    def __init__(self, settings: Settings, wait_timeout: float) -> None:
+class Membership:
+    def __init__(self, settings: Settings, wait_timeout: float, clock: Clock) -> None:
         self.members: dict[int, Member] = {}
         self._essential = settings.essential_workers()
         self._needs_another = settings.min_workers() > len(self._essential)
-        self._wait_timeout = wait_timeout
-        self._started_at = time.monotonic()
+        self._wait_timeout, self._clock = wait_timeout, clock
+        self._started_at = clock.now()
         self._remark_at = self._started_at + min(_REMARK_EVERY, wait_timeout / 2)
-        self._last_words = ""  # Of a worker that was given up.
+        self._final_error = ""  # Of a worker that its supervisor has given up.
 
     @property
     def alive(self) -> int:
@@ -43,34 +43,36 @@ class Roster:
 
     @property
     def lacks_essential(self) -> bool:
-        return any(not self._is_alive(index) for index in range(len(self._essential)))
+        return any(not self.is_alive(index) for index in range(len(self._essential)))
+
+    def is_alive(self, index: int) -> bool:
+        return index in self.members and self.members[index].alive
 
     def hear(self, report: dict[str, Any]) -> None:
         index, error = report["worker"], report.get("error")
         known = self.members.get(index)
         if error:
             if report["final"]:
-                self._last_words = f"worker {index} keeps crashing: {error}"
+                self._final_error = f"worker {index} keeps crashing: {error}"
         elif known and not known.alive:
             log.info("Worker %d is back.", index)
         patience = max(_SILENCE, 3 * report.get("seconds", 0))
-        if (
-            known and known.pid == report["pid"]
-        ):  # A learner's slow updates come between idle spells.
+        if known and known.pid == report["pid"]:
+            # A learner's slow updates come between idle spells.
             patience = max(patience, _PATIENCE_KEPT * known.patience)
-        now = time.monotonic()
+        now = self._clock.now()
         self.members[index] = Member(report["host"], report["pid"], now, patience, not error)
 
     def review(self) -> str | None:
         """Marks silent workers as down. Returns why the run must fail, if it must."""
-        now = time.monotonic()
+        now = self._clock.now()
         for index, member in self.members.items():
             if member.alive and now - member.heard_at > member.patience:
                 member.alive = False
                 log.warning("Worker %d is down.", index)
         missing = self._missing()
         if not missing:
-            self._last_words = ""
+            self._final_error = ""
             self._remark_at = now + min(_REMARK_EVERY, self._wait_timeout / 2)
             return None
         who = min(missing, key=missing.__getitem__)
@@ -79,16 +81,13 @@ class Roster:
             self._remark_at = now + _REMARK_EVERY
         if now - missing[who] > self._wait_timeout:
             return f"waited {self._wait_timeout:g} s (--wait_timeout) for {who}"
-        return self._last_words or None
-
-    def _is_alive(self, index: int) -> bool:
-        return index in self.members and self.members[index].alive
+        return self._final_error or None
 
     def _missing(self) -> dict[str, float]:
-        """Those without whom nothing is learnt, with the time since when each is away."""
+        """Returns those without whom nothing is learnt, with the time since when each is away."""
         missing = {}
         for index, role in enumerate(self._essential):
-            if not self._is_alive(index):
+            if not self.is_alive(index):
                 member = self.members.get(index)
                 since = member.heard_at if member else self._started_at
                 missing[f"the essential worker {index} ({role})"] = since

@@ -1,0 +1,1 @@
+"""What the chief, a worker and a ps do."""

@@ -1,0 +1,115 @@
+"""Training in one process: the same chief and agent, with workers as threads and no socket."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import threading
+import traceback
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from a3c_ps.cluster.control import Control
+from a3c_ps.cluster.home import LocalHome
+from a3c_ps.config.options import HostOptions
+from a3c_ps.errors import Exit, UsageError, describe_crash
+from a3c_ps.roles import devices
+from a3c_ps.roles.chief import Chief
+from a3c_ps.roles.context import POLL_SECONDS, Context, ExitError
+from a3c_ps.roles.worker import run_worker
+from a3c_ps.runs import status
+from a3c_ps.runs.folder import Run
+from a3c_ps.runs.logs import TaskLog
+from a3c_ps.supervisor import host
+from a3c_ps.supervisor.heartbeat import Clock, Heartbeat, Shutdown
+from a3c_ps.supervisor.process import GIVE_UP
+
+log = logging.getLogger(__name__)
+
+
+def train_embedded(
+    run: Run,
+    options: HostOptions,
+    shutdown: Shutdown,
+    each_poll: Callable[[], None],
+    tidy: bool = False,
+) -> int:
+    """Returns the run's exit code. A worker's error ends the run, after a save.
+
+    With `tidy`, for a process that lives on, it waits until the workers' threads have ended. They
+    are then not pinned, since a library's pool that one of them started would stay so.
+    """
+    count = run.config.settings.workers or 1
+    options = dataclasses.replace(
+        options, worker_threads=options.worker_threads or host.share_of_cores(count)
+    )
+    gpus = [options.gpu_of(index) for index in range(count)]
+    device_of = devices.use_gpus(gpus, options.gpu_memory_fraction)
+    devices.use_threads(options.worker_threads, count + 1)
+    cores = host.deal_cores(count, options.worker_threads)
+    home, context = LocalHome(), Context(options, Heartbeat(), shutdown, Clock())
+    code: int = Exit.FAILED
+    threads: list[threading.Thread] = []
+    refusals: list[UsageError] = []
+
+    def spawn(name: str, role: Callable[[Control], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                role(Control(home, name))
+            except ExitError:
+                pass
+            except (Exception, SystemExit) as error:
+                with contextlib.closing(TaskLog(run.folder, name)) as task_log:
+                    task_log.write(traceback.format_exc().encode(errors="replace"))
+                cause = describe_crash(error)
+                if isinstance(error, UsageError) and name == "chief-0":
+                    refusals.append(error)
+                else:
+                    log.error("%s: %s", name, cause)
+                shutdown.request(Exit.FAILED, f"{name}: {cause}")
+
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        threads.append(thread)
+        return thread
+
+    def work(index: int, control: Control) -> None:
+        if options.pin_workers and not tidy:
+            host.keep_to(cores[index])
+        run_worker(control, context, index, tf.device(device_of[gpus[index]]))
+
+    def supervise(control: Control) -> None:
+        nonlocal code
+        with tf.device(device_of[None]):
+            try:
+                chief = Chief(control, context, run.folder)
+                for index in range(count):
+                    spawn(f"worker-{index}", functools.partial(work, index))
+                chief.run()
+            except ExitError as ending:
+                if str(ending):
+                    log.error("%s", ending)
+                code = Exit.FAILED if ending.code == GIVE_UP else ending.code
+
+    with context.clock:
+        chief = spawn("chief-0", supervise)
+        while chief.is_alive() and not shutdown.insistent:
+            try:
+                each_poll()
+                context.clock.sleep(POLL_SECONDS)
+            except KeyboardInterrupt:  # Where no handler has taken the signal.
+                shutdown.interrupt()
+    has_reason = status.read_status(run.folder)["state"] == status.FAILED
+    if code == Exit.FAILED and shutdown.code is Exit.FAILED and not has_reason:
+        status.write_status(run.folder, status.FAILED, reason=shutdown.reason)
+    if code in (Exit.INTERRUPTED, Exit.TERMINATED):  # The signal may have come during the start.
+        status.write_status(run.folder, status.INTERRUPTED, reason=shutdown.reason)
+    if refusals:
+        raise refusals[0]
+    if shutdown.insistent and chief.is_alive():
+        return Exit.INTERRUPTED
+    shutdown.request(Exit.FINISHED, "")
+    for thread in threads if tidy else ():
+        thread.join(options.stall_timeout)
+    return code

@@ -1,0 +1,159 @@
+"""The chief's evaluations, which run in a thread beside its other duties."""
+
+import concurrent.futures
+import contextlib
+import logging
+import math
+import threading
+
+from a3c_ps import liveness
+from a3c_ps.agents.base import Agent, Row, Trial, create_agent
+from a3c_ps.config.settings import Settings
+from a3c_ps.errors import describe
+from a3c_ps.roles.context import POLL_SECONDS, Context, evaluation_random
+from a3c_ps.runs import files, rows
+from a3c_ps.runs.board import Board
+from a3c_ps.runs.checkpoints import Checkpoint
+from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.video import delete_old_recordings, recording_stem
+
+log = logging.getLogger(__name__)
+
+_SHARE_FOR_EPISODES = 0.85  # Of the last evaluation's time. The rest is for its other measures.
+_OVERRUN_SECONDS = 10.0  # For a step that is under way when the time is up.
+
+
+class _Attempt:
+    """One evaluation in one thread."""
+
+    def __init__(self, checkpoint: Checkpoint, deadline: float, now: float) -> None:
+        self.checkpoint, self.deadline = checkpoint, deadline
+        self.beat_at, self.has_beaten = now, False
+        self.cancelled = threading.Event()
+        self.outcome = concurrent.futures.Future[list[Row]]()
+
+
+class Evaluator:
+    """Evaluates one checkpoint at a time. A failure is a warning, and never the run's end."""
+
+    def __init__(
+        self, agent: Agent[Settings], context: Context, folder: RunFolder, board: Board
+    ) -> None:
+        self._settings, self._context = agent.settings, context
+        self._agent: Agent[Settings] | None = agent
+        self._folder, self._board = folder, board
+        self._attempt: _Attempt | None = None
+        self._hangs = 0  # In a row.
+
+    @property
+    def is_busy(self) -> bool:
+        return self._attempt is not None
+
+    def start(self, checkpoint: Checkpoint, deadline: float = math.inf) -> None:
+        """Episodes that have not ended by `deadline`, on the context's clock, count as capped."""
+        self.cancel()
+        self._agent = agent = self._agent or create_agent(self._settings)
+        self._attempt = attempt = _Attempt(checkpoint, deadline, self._context.clock.now())
+        self._context.start_thread(lambda: self._run(agent, attempt))
+
+    def cancel(self) -> None:
+        if self._attempt:
+            self._attempt.cancelled.set()
+            # A thread cannot be killed, and this one may use its agent again when it wakes.
+            self._attempt = self._agent = None
+
+    def poll(self) -> None:
+        """Records an evaluation that has ended, and replaces one that hangs."""
+        attempt, options = self._attempt, self._context.options
+        if attempt is None:
+            return
+        if attempt.outcome.done():
+            self._attempt, self._hangs = None, 0
+            if error := attempt.outcome.exception():
+                log.warning("An evaluation failed: %s", describe(error))
+            else:
+                for row in attempt.outcome.result():
+                    self._record(row)
+            return
+        # The patience doubles, so that slow is not taken for hung again and again. An outside
+        # agent's own evaluation may give no sign of life at all.
+        patience = options.stall_timeout if attempt.has_beaten else options.wait_timeout
+        patience *= 2**self._hangs
+        if self._context.clock.now() - attempt.beat_at > patience:
+            log.warning("An evaluation has hung for %g s. Starting another in its place.", patience)
+            self._hangs += 1
+            self.start(attempt.checkpoint, attempt.deadline)
+
+    def evaluate_last(self, checkpoint: Checkpoint, seconds: float) -> None:
+        """Waits for the run's last evaluation, which gets `seconds`, or else --wait_timeout."""
+        context, clock = self._context, self._context.clock
+        seconds = seconds or context.options.wait_timeout
+        log.info("Saved. Playing a last evaluation, which Ctrl-C skips.")
+        self.poll()
+        self.start(checkpoint, clock.now() + _SHARE_FOR_EPISODES * seconds)
+        give_up_at = clock.now() + seconds + _OVERRUN_SECONDS
+        while self.is_busy and context.shutdown.code is None:
+            if clock.now() > give_up_at:
+                log.warning("The last evaluation gave no result in %g s.", seconds)
+                break
+            context.heartbeat.advance()
+            clock.sleep(POLL_SECONDS)
+            self.poll()
+        self.cancel()
+        self._tidy()
+
+    def _run(self, agent: Agent[Settings], attempt: _Attempt) -> None:
+        def on_beat(stepping: bool) -> None:
+            if attempt.cancelled.is_set():
+                raise concurrent.futures.CancelledError
+            attempt.beat_at, attempt.has_beaten = self._context.clock.now(), True
+
+        try:
+            with liveness.listening(on_beat):
+                attempt.outcome.set_result(self._evaluate(agent, attempt))
+        except (Exception, SystemExit) as error:  # An environment may call `sys.exit`.
+            attempt.outcome.set_exception(error)
+
+    def _evaluate(self, agent: Agent[Settings], attempt: _Attempt) -> list[Row]:
+        settings, progress = self._settings, attempt.checkpoint.progress
+        when: Row = {"steps": progress.steps, "seconds": round(progress.seconds, 3)}
+        if settings.eval_every_steps:
+            when["epoch"] = progress.steps // settings.eval_every_steps
+        recordings = []
+        if settings.keep_videos:
+            recordings.append(recording_stem(self._folder.videos, progress.steps))
+        results: list[Row] = []
+        games, now = settings.games(), self._context.clock.now
+        for game, own in games.items():
+            trial = Trial(
+                tensors=attempt.checkpoint.tensors,
+                random=evaluation_random(own.seed, progress.steps),
+                episodes=settings.eval_episodes,
+                is_routine=True,
+                game=game,
+                recordings=() if results else recordings,
+                cancelled=attempt.cancelled,
+                seconds=(attempt.deadline - now()) / (len(games) - len(results)),
+                clock=now,
+            )
+            results.append(when | ({"game": game} if game else {}) | agent.evaluate(trial))
+        return results
+
+    def _record(self, row: Row) -> None:
+        with files.tolerating("evals.jsonl"):
+            rows.append_rows(self._folder.evals, [row])
+        section = "_".join(filter(None, ["eval", row.get("game")]))
+        numbers = {k: v for k, v in row.items() if isinstance(v, float) and k != "seconds"}
+        self._board.scalars(row["steps"], {f"{section}/{k}": v for k, v in numbers.items()})
+        with contextlib.suppress(OSError):  # Most agents make no picture.
+            picture = recording_stem(self._folder.videos, row["steps"]).with_suffix(".png")
+            self._board.image(row["steps"], f"{section}/paintings", picture.read_bytes())
+        self._tidy()
+        game = f" of {row['game']}" if "game" in row else ""
+        capped = f" ({row['capped']} of {row['episodes']} capped)" if row.get("capped") else ""
+        headline = self._settings.measure.headline(row)
+        log.info("Evaluation%s at step %s: %s%s.", game, f"{row['steps']:,}", headline, capped)
+
+    def _tidy(self) -> None:
+        with files.tolerating("the videos"):
+            delete_old_recordings(self._folder.videos, self._settings.keep_videos)

@@ -1,0 +1,186 @@
+"""Turns the workers' reports into the run's progress, its rows, its curves and its status."""
+
+import collections
+import dataclasses
+import logging
+import math
+import statistics
+from typing import Any
+
+from a3c_ps.cluster.states import Phase, Reply
+from a3c_ps.config.settings import Settings
+from a3c_ps.roles.context import Context
+from a3c_ps.roles.membership import Membership
+from a3c_ps.runs import files, rows, status
+from a3c_ps.runs.board import Board
+from a3c_ps.runs.checkpoints import Progress
+from a3c_ps.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_ROW_EVERY = 3.0
+
+
+@dataclasses.dataclass
+class _Ratio:
+    total: float = 0.0
+    count: float = 0.0
+
+    def add(self, total: float, count: float) -> None:
+        self.total += total
+        self.count += count
+
+    @property
+    def value(self) -> float:
+        return self.total / self.count
+
+
+class MetricsAggregator:
+    def __init__(
+        self,
+        folder: RunFolder,
+        context: Context,
+        settings: Settings,
+        progress: Progress,
+        servers: list[dict[str, Any]],
+    ) -> None:
+        """`servers` are the status rows of the chief and the ps tasks."""
+        self.board = Board(folder, progress.steps)
+        self.membership = Membership(settings, context.options.wait_timeout, context.clock)
+        self._folder, self._progress, self._servers = folder, progress, servers
+        self._clock, self._stall_timeout = context.clock, context.options.stall_timeout
+        self._games = settings.worker_games()
+        self._added_at = self._advanced_at = self._row_at = self._clock.now()
+        self._suspended = self._clock.suspended
+        self._is_paused = False
+        self._episode_steps = progress.steps
+        self._row_steps, self._row_updates = progress.steps, progress.updates
+        self._speed = 0.0
+        # A worker's speed stands until it has stepped again, which may take longer than a row.
+        self._worker_speeds: dict[int, float] = {}
+        self._played = collections.defaultdict[int, _Ratio](_Ratio)
+        self._means = collections.defaultdict[str, _Ratio](_Ratio)
+
+    def add(self, reply: Reply, reports: list[dict[str, Any]]) -> None:
+        self._add_time(reply)
+        progress = self._progress
+        if reply.steps > progress.steps or reply.updates > progress.updates:
+            self._advanced_at = self._added_at
+        progress.steps, progress.updates = reply.steps, reply.updates
+        episodes = []
+        for report in reports:
+            known = self.membership.members.get(report["worker"])
+            if known and (known.host, known.pid) != (report["host"], report["pid"]):
+                self._folder.record("rejoin", worker=report["worker"], steps=progress.steps)
+            self.membership.hear(report)
+            if "error" in report:
+                self._add_error(report)
+            else:
+                episodes += self._add_work(report)
+        if episodes:
+            with files.tolerating("episodes.jsonl"):
+                rows.append_rows(self._folder.episodes, episodes)
+
+    def row_is_due(self) -> bool:
+        has_begun = bool(self._progress.updates) and not self._row_updates
+        return has_begun or self._clock.now() - self._row_at >= _ROW_EVERY
+
+    def write_row(self, state: str = status.RUNNING, reason: str | None = None) -> None:
+        progress = self._progress
+        self._worker_speeds |= {index: each.value for index, each in self._played.items()}
+        speeds = {i: s for i, s in self._worker_speeds.items() if self.membership.is_alive(i)}
+        if state == status.RUNNING:
+            self._speed = 0.0 if self._is_paused else sum(speeds.values())
+        elif not self._speed:  # Otherwise a last row repeats the speed from before the pause.
+            self._speed = sum(speeds.values())
+        means = {name: each.value for name, each in self._means.items()}
+        row: rows.Row = {
+            "seconds": round(progress.seconds, 3),
+            "steps": progress.steps,
+            "updates": progress.updates,
+            "episodes": progress.episodes,
+            "score": progress.score,
+            "steps_per_second": round(self._speed, 1),
+            "workers": self.membership.alive,
+        }
+        row |= {name: value for name, value in means.items() if "/" not in name and name not in row}
+        if progress.game_scores:
+            row["scores"] = {game: statistics.fmean(s) for game, s in progress.game_scores.items()}
+        with files.tolerating("metrics.jsonl"):
+            rows.append_rows(self._folder.metrics, [row])
+        if progress.steps > self._row_steps:
+            self._draw(row, means, speeds)
+        self._write_status(state, row, reason)
+        self._row_at = self._clock.now()
+        self._row_steps, self._row_updates = progress.steps, progress.updates
+        self._means.clear()
+        self._played.clear()
+
+    def _add_time(self, reply: Reply) -> None:
+        """Counts the time since the last call as training time, unless the run stood still."""
+        progress, before, self._added_at = self._progress, self._added_at, self._clock.now()
+        # While only the chief was suspended, the workers went on.
+        progress.add_unwatched_time(self._clock.suspended - self._suspended, reply.steps)
+        self._suspended, self._is_paused = self._clock.suspended, reply.phase is not Phase.READY
+        if reply.steps > progress.steps or (self.membership.is_learning and not self._is_paused):
+            progress.seconds += self._added_at - before
+
+    def _write_status(self, state: str, row: rows.Row, reason: str | None) -> None:
+        workers = [
+            {"role": "worker", "index": index, "host": member.host, "pid": member.pid}
+            | {"steps": self._progress.worker_steps.get(str(index), 0), "alive": member.alive}
+            for index, member in sorted(self.membership.members.items())
+        ]
+        servers = [task | {"steps": self._progress.steps, "alive": True} for task in self._servers]
+        stalls_in = self._advanced_at + self._stall_timeout - self._clock.now()
+        fields = {"tasks": servers + workers, "stalled_at": self._clock.wall() + stalls_in}
+        status.write_status(self._folder, state, metrics=row, reason=reason, **fields)
+
+    def _add_error(self, report: dict[str, Any]) -> None:
+        self._folder.record("crash", **report)
+        if report["host"] != self._servers[0]["host"]:  # On this host, its supervisor says so.
+            log.warning("Worker %d on %s: %s", report["worker"], report["host"], report["error"])
+
+    def _add_work(self, report: dict[str, Any]) -> list[rows.Row]:
+        progress, index = self._progress, report["worker"]
+        game = self._games[index % len(self._games)]
+        steps = progress.worker_steps.get(str(index), 0)
+        progress.worker_steps[str(index)] = steps + report["steps"]
+        if report.get("mid_rollout"):
+            self._advanced_at = self._added_at
+        if all(report["played"]):
+            self._played[index].add(*report["played"])
+        for name, (total, count) in report["metrics"].items():
+            self._add_mean(name, index, total, count)
+        episodes = []
+        for score, length, steps in report["episodes"]:
+            progress.add_score(score, game, self._games[0])
+            self._add_mean("episode_score", index, score, 1)
+            self._add_mean("episode_length", index, length, 1)
+            # Each worker estimates the count from its last push, so they disagree a little.
+            self._episode_steps = max(self._episode_steps, min(steps, progress.steps))
+            if rows.has_row(progress.episodes):
+                episodes.append(
+                    {"episode": progress.episodes, "steps": self._episode_steps}
+                    | {"seconds": round(progress.seconds, 3), "worker": index}
+                    | {"score": score, "length": length}
+                    | ({"game": game} if game else {})
+                )
+        return episodes
+
+    def _add_mean(self, name: str, worker: int, total: float, count: int) -> None:
+        if not math.isfinite(total):  # JSON has no such numbers.
+            return
+        game = self._games[worker % len(self._games)]
+        self._means[f"worker_{worker}/{name}"].add(total, count)
+        if game == self._games[0]:
+            self._means[name].add(total, count)
+        if game:
+            self._means[f"game_{game}/{name}"].add(total, count)
+
+    def _draw(self, row: rows.Row, means: dict[str, float], speeds: dict[int, float]) -> None:
+        scalars = {f"run/{name}": row[name] for name in status.NO_METRICS if name != "steps"}
+        scalars |= {name if "/" in name else f"train/{name}": v for name, v in means.items()}
+        scalars |= {f"game_{game}/score": score for game, score in row.get("scores", {}).items()}
+        scalars |= {f"worker_{index}/steps_per_second": speed for index, speed in speeds.items()}
+        self.board.scalars(self._progress.steps, scalars)

@@ -1,0 +1,277 @@
+"""A worker's life: join the run, do the agent's work, and report to the chief."""
+
+import collections
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from a3c_ps import liveness
+from a3c_ps.agents.base import create_agent
+from a3c_ps.cluster.control import Control, encode
+from a3c_ps.cluster.layout import Tensors
+from a3c_ps.cluster.queues import Queue
+from a3c_ps.cluster.shelves import Ensemble, Shelf
+from a3c_ps.cluster.states import Phase, ReplacedError, Reply, StoreError, one_generation
+from a3c_ps.cluster.store import Store
+from a3c_ps.envs.base import Episode
+from a3c_ps.errors import DivergedError, Exit, RunError, UsageError, describe
+from a3c_ps.roles.context import Context, ExitError, PublishedConfig, Stream, restart
+from a3c_ps.runtime.memory import check_memory, host_memory
+from a3c_ps.supervisor.heartbeat import HEALTHY_SECONDS
+from a3c_ps.supervisor.process import GIVE_UP
+
+_REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next push.
+_MID_ROLLOUT_REPORT_EVERY = 2.0
+_IDLE_SECONDS = 0.02
+
+
+def run_worker(
+    control: Control,
+    context: Context,
+    index: int,
+    placement: contextlib.AbstractContextManager[object],
+    last_chance: bool = False,
+) -> None:
+    """Ends by raising `ExitError`.
+
+    `placement` is the scope of its device. With `last_chance`, an early crash is the worker's last.
+    """
+    claims = control.claim()
+    _wait_until_loaded(control, context)
+    config, started_at = _read_config(control), context.clock.now()
+    check_memory(config.settings, [index], 1, host_memory(only_free=False), "this host's memory")
+    try:
+        with placement:
+            agent = create_agent(config.settings)
+            job = WorkerJob(control.open_store(agent.layout()), context, config, index, claims)
+            with liveness.listening(job.on_beat):
+                agent.work(job)
+    except (ExitError, StoreError, ReplacedError):
+        raise
+    except (Exception, SystemExit) as error:
+        worked = context.clock.now() - started_at
+        is_forgiven = context.heartbeat.read().commits and worked > HEALTHY_SECONDS
+        report = {"worker": index, **context.identity, "error": describe(error)}
+        report["final"] = last_chance and not is_forgiven
+        report["diverged"] = isinstance(error, DivergedError)
+        with contextlib.suppress(StoreError):
+            control.report(report)
+        if isinstance(error, UsageError):  # The chief has checked the settings, so try again.
+            raise RunError(str(error)) from error
+        raise
+    raise job.outcome or ExitError(Exit.FINISHED)
+
+
+def _read_config(control: Control) -> PublishedConfig:
+    config = PublishedConfig.from_dict(control.read("config"))
+    if control.shards != config.shards:
+        raise UsageError(
+            f"This worker names {control.shards} ps, and the chief {config.shards}. "
+            "Give every task the same --ps_hosts."
+        )
+    return config
+
+
+def _wait_until_loaded(control: Control, context: Context) -> None:
+    """Waits for as long as the chief shows that it is at work."""
+    chief_beats = 0
+
+    def why_not_loaded() -> str | None:
+        nonlocal chief_beats
+        states = control.states()
+        for state in states:
+            if outcome := _outcome_of(state.phase):
+                raise outcome
+        if states[0].chief_beats > chief_beats:
+            chief_beats = states[0].chief_beats
+            context.heartbeat.progress()
+        is_loaded = one_generation(states, Phase.READY, Phase.PAUSED)
+        return None if is_loaded else "the chief to load the ps tasks"
+
+    context.wait(why_not_loaded)
+
+
+def _outcome_of(phase: Phase) -> ExitError | None:
+    if phase is Phase.FINISHED:
+        return ExitError(Exit.FINISHED)
+    if phase is Phase.FAILED:
+        return ExitError(GIVE_UP, "The chief has ended the run as failed.")
+    return restart("The ps tasks are being recycled.") if phase is Phase.RETIRED else None
+
+
+class WorkerJob:
+    """The runtime's side of `agents.base.Job`."""
+
+    def __init__(
+        self, store: Store, context: Context, config: PublishedConfig, index: int, claims: int
+    ) -> None:
+        self.index = index
+        self.threads = context.options.worker_threads
+        self._settings = config.settings.for_worker(index)
+        self.random = np.random.default_rng(
+            [self._settings.seed, Stream.WORKER, index, config.loads, claims]
+        )
+        self.outcome: ExitError | None = None
+        self._store, self._context, self._config = store, context, config
+        self._unpushed_steps = self._own_updates = self._synced_at = self._config_version = 0
+        self._report = _Report(index, context)
+        self._reply = store.control.report()
+        self._joined_at = self._reply.updates
+
+    def on_beat(self, stepping: bool) -> None:
+        """Keeps a worker whose rollouts are slow from being taken for dead."""
+        if stepping and self._report.age >= _MID_ROLLOUT_REPORT_EVERY:
+            reply = self._store.control.report(self._report.take_mid_rollout())
+            if outcome := _outcome_of(reply.phase):
+                raise outcome
+            self._context.heed_shutdown()
+        self._context.heartbeat.progress(stepping)
+
+    @property
+    def steps(self) -> int:
+        return self._reply.steps + self._unpushed_steps
+
+    @property
+    def updates(self) -> int:
+        return self._reply.updates
+
+    def scheduled(self) -> dict[str, float]:
+        if self._config_version != self._reply.config_version:
+            self._config_version, self._config = (
+                self._reply.config_version,
+                _read_config(self._store.control),
+            )
+            self._settings = self._config.settings.for_worker(self.index)
+        return self._settings.scheduled(self._config.timeline.progress(self._reply.steps))
+
+    def keep_going(self) -> bool:
+        if self._unpushed_steps or self._own_updates:
+            work, self._own_updates = (self._unpushed_steps, self._own_updates), 0
+            self._note_delivery(self._store.control.report(self._report.take_if_due(), *work))
+        try:
+            if self._why_paused():
+                self._context.wait(self._why_still_paused)
+        except ExitError as outcome:
+            self.outcome = outcome
+        return self.outcome is None
+
+    def idle(self) -> None:
+        self._context.clock.sleep(_IDLE_SECONDS)
+        self._context.heartbeat.beat()
+        if message := self._report.take_if_due():
+            self._note_delivery(self._store.control.report(message, self._unpushed_steps))
+
+    def constants(self) -> Tensors:
+        return self._store.constants()
+
+    def pull(self, group: str) -> np.ndarray:
+        self._reply = self._store.control.report()
+        self._synced_at = self._reply.updates
+        return self._store.groups[group].pull()
+
+    def pull_average(self, group: str) -> np.ndarray:
+        return self._store.groups[group].pull_average()
+
+    def add(self, table: str, increments: np.ndarray) -> np.ndarray:
+        return np.asarray(self._store.tables[table].add(increments))
+
+    def ensemble(self, name: str) -> Ensemble:
+        return self._store.ensembles[name]
+
+    def shelf(self, name: str) -> Shelf:
+        return self._store.shelves[name]
+
+    def queue(self, name: str) -> Queue:
+        return self._store.queues[name]
+
+    def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
+        steps, message = self._unpushed_steps, encode(self._report.take_if_due())
+        weights, reply = self._store.groups[group].push(gradients, learning_rate, steps, message)
+        counted = self._store.groups[group].counted and reply.phase is Phase.READY
+        if counted and reply.updates > self._synced_at:
+            self.record_terms({"staleness": reply.updates - self._synced_at - 1})
+        self._synced_at = reply.updates
+        self._note_delivery(reply)
+        return weights
+
+    def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
+        self._unpushed_steps += count
+        self._report.episodes += [(*episode, self.steps) for episode in episodes]
+        self._report.add_played(count)
+        self._context.heartbeat.progress()
+
+    def record_updates(self, count: int) -> None:
+        self._own_updates += count
+        self._context.heartbeat.beat()
+
+    def record_terms(self, terms: Mapping[str, float]) -> None:
+        for name, value in terms.items():
+            self._report.metrics[name].append(float(value))
+
+    def _note_delivery(self, reply: Reply) -> None:
+        if reply.phase is Phase.READY:
+            self._report.steps += self._unpushed_steps
+            self._context.heartbeat.advance()
+            if reply.updates > self._joined_at:
+                self._context.heartbeat.commit()
+        self._reply, self._unpushed_steps = reply, 0
+
+    def _why_paused(self) -> str | None:
+        if outcome := _outcome_of(self._reply.phase):
+            raise outcome
+        self._context.heed_shutdown()
+        # Stopping here, not when the chief notices, makes a seeded run end on the same update.
+        at_limit = 0 < self._config.settings.max_steps <= self._reply.steps
+        is_paused = self._reply.phase is Phase.PAUSED
+        return "the chief to end the run or let it go on" if at_limit or is_paused else None
+
+    def _why_still_paused(self) -> str | None:
+        self._reply = self._store.control.report(self._report.take())
+        return self._why_paused()
+
+
+class _Report:
+    """What has happened since the last message to the chief."""
+
+    def __init__(self, index: int, context: Context) -> None:
+        self._sender, self._clock = {"worker": index, **context.identity}, context.clock
+        self._sent_at = self._timed_from = self._stepped_at = self._clock.now()
+        self._has_sent = False
+        self._played = 0
+        self._clear()
+
+    @property
+    def age(self) -> float:
+        return self._clock.now() - self._sent_at
+
+    def add_played(self, steps: int) -> None:
+        self._played += steps
+        self._stepped_at = self._clock.now()
+
+    def take_if_due(self) -> dict[str, Any] | None:
+        is_due = self.episodes or not self._has_sent or self.age >= _REPORT_EVERY
+        return self.take() if is_due else None
+
+    def take(self) -> dict[str, Any]:
+        metrics = {name: (sum(values), len(values)) for name, values in self.metrics.items()}
+        message = self._header() | {"steps": self.steps, "episodes": self.episodes}
+        self._has_sent = True
+        self._clear()
+        return message | {"metrics": metrics}
+
+    def take_mid_rollout(self) -> dict[str, Any]:
+        """Returns a sign of life that leaves the results for the push which counts their steps."""
+        return self._header() | {"steps": 0, "episodes": [], "metrics": {}, "mid_rollout": True}
+
+    def _header(self) -> dict[str, Any]:
+        played = self._played, self._stepped_at - self._timed_from
+        header = self._sender | {"seconds": self.age, "played": played}
+        self._sent_at, self._timed_from, self._played = self._clock.now(), self._stepped_at, 0
+        return header
+
+    def _clear(self) -> None:
+        self.steps = 0  # Those that the ps has counted.
+        self.episodes: list[tuple[float, int, int]] = []
+        self.metrics: dict[str, list[float]] = collections.defaultdict(list)

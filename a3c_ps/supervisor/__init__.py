@@ -1,0 +1,1 @@
+"""Starts the processes of tasks and keeps them alive. Nothing here imports TensorFlow."""
