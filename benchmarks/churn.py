@@ -49,7 +49,7 @@ def main() -> None:
         print(
             f"ps process {number}: {len(series)} kills, {series[0]:.0f} MB to {max(series):.0f} MB"
         )
-    print(f"updates when sealed: {renewed}; when loaded again: {loaded[1:]}")
+    print(f"updates when saved: {renewed}; when loaded again: {loaded[1:]}")
     sys.exit(not renewed or renewed != loaded[1:])
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 
 from a3c_ps.config.settings import SCORE_WINDOW
-from a3c_ps.runs import files
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.rows import read_rows
 from a3c_ps.runs.status import current_status
 
 A3C_PS = (sys.executable, "-m", "a3c_ps")
@@ -41,7 +41,7 @@ class Launched:
         return current_status(self.folder)
 
     def rows(self, name: str) -> list[dict[str, Any]]:
-        return list(files.read_rows(self.folder.path / f"{name}.jsonl"))
+        return list(read_rows(self.folder.path / f"{name}.jsonl"))
 
     def tasks(self) -> dict[str, psutil.Process]:
         """The live task processes by name, such as "worker-0". Linux only."""
@@ -80,9 +80,7 @@ def launched(logdir: Path, *flags: str, **options: Any) -> Iterator[Launched]:
 
 def curve(logdir: Path) -> np.ndarray:
     """Rows of steps, training seconds and the mean of the last games, once there are enough."""
-    rows = [
-        (r["steps"], r["seconds"], r["score"]) for r in files.read_rows(logdir / "episodes.jsonl")
-    ]
+    rows = [(r["steps"], r["seconds"], r["score"]) for r in read_rows(logdir / "episodes.jsonl")]
     steps, seconds, scores = np.array(rows).T
     means = np.convolve(scores, np.ones(SCORE_WINDOW), "valid") / SCORE_WINDOW
     return np.stack([steps[SCORE_WINDOW - 1 :], seconds[SCORE_WINDOW - 1 :], means], axis=1)

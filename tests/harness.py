@@ -16,11 +16,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from a3c_ps.runs import files
 from a3c_ps.runs.checkpoints import Checkpoints
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.rows import read_rows
 from a3c_ps.runs.status import current_status
-from a3c_ps.runtime.launcher import free_ports
+from a3c_ps.supervisor.launcher import free_addresses
 
 ROOT = Path(__file__).parent.parent
 PATIENCE = 180  # Seconds. Only a failing test ever waits this long.
@@ -94,8 +94,11 @@ class Lab:
         self._mark = uuid.uuid4().hex
         self._programs = []
 
+    def environment(self):
+        return os.environ | {"LAB": self._mark, "TOY_FAULT": str(self.fault)}
+
     def spawn(self, *command, env=None):
-        env = os.environ | {"LAB": self._mark, "TOY_FAULT": str(self.fault)} | (env or {})
+        env = self.environment() | (env or {})
         stem = self.path / f"program-{len(self._programs)}"
         self._programs.append(Program(list(map(str, command)), stem, env, self.path))
         return self._programs[-1]
@@ -117,7 +120,7 @@ class Lab:
         return program
 
     def ps_hosts(self, count=1):
-        return "--ps_hosts=" + ",".join(f"127.0.0.1:{port}" for port in free_ports(count))
+        return "--ps_hosts=" + ",".join(free_addresses(count))
 
     def task(self, role, index, *flags, **options):
         chief = (*PACED, self.logdir) if role == "chief" else ()
@@ -144,13 +147,13 @@ class Lab:
         until(lambda: self.status()["steps"] > steps, "more steps")
 
     def rows(self, name):
-        return list(files.read_rows(self.folder.path / f"{name}.jsonl"))
+        return list(read_rows(self.folder.path / f"{name}.jsonl"))
 
     def events(self, kind):
         return [row for row in self.rows("events") if row["event"] == kind]
 
     def checkpoint(self):
-        return Checkpoints(self.folder.checkpoints).newest()
+        return Checkpoints(self.folder).newest()
 
     def stop(self, *programs):
         self.run("stop", self.logdir)
@@ -202,7 +205,7 @@ class Lab:
             time.sleep(0.05)
         for program in self._programs:
             program.process.wait()
-            print(f"$ {' '.join(program.process.args)}\n{program.stdout}{program.stderr}")
+            print(f"$ {program.process.args}\n{program.stdout}{program.stderr}")
 
 
 def shell(host, script, *arguments):

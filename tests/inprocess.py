@@ -107,7 +107,7 @@ def saved(solo, path, state=status.FINISHED):
     path.mkdir()
     folder.make_directories()
     folder.write_config(RunConfig(solo.settings))
-    Checkpoints(folder.checkpoints).save(checkpoint_of(solo), solo.settings)
+    Checkpoints(folder).save(checkpoint_of(solo), solo.settings)
     status.write_status(folder, state)
     return str(path)
 

@@ -476,7 +476,7 @@ class World(logging.Handler):
                 elif process.code is None:
                     self.current = process
                     thread.switch()
-            self.current = None
+            self.current, self.code = None, main.code
             self._check_end(main.code)
         finally:
             self.is_over = True
@@ -531,7 +531,7 @@ class World(logging.Handler):
 
     def _must_repeat(self, code):
         self.note(f"exit {code}")
-        if code in (Exit.FAILED, Exit.USAGE) and not self.strikes(self.lasting):
+        if code == Exit.USAGE or (code == Exit.FAILED and not self.strikes(self.lasting)):
             require({"io error", "full disk"} & set(self.faults), "a passing fault fails no run")
             self._excuse()
             return True
@@ -545,7 +545,7 @@ class World(logging.Handler):
             run = open_run(self.flags, FolderOptions(logdir=str(self.logdir)))
         except (RunError, UsageError) as error:
             self.note(str(error))
-            return Exit.FAILED
+            return Exit.USAGE
         self.runs.append(types.SimpleNamespace(owner=process, lock=run.lock, close=run.close))
         if run.limit_met and self.is_launched:
             return Exit.FINISHED

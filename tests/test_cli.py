@@ -136,7 +136,7 @@ def test_a_seed_reproduces_a_run_bit_for_bit(lab):
         lab.run("train", f"--logdir={name}", "--seed=1", *flags, *quick)
         folder = RunFolder(lab.path / name)
         games = [json.loads(line) for line in folder.episodes.read_text().splitlines()]
-        tensors = Checkpoints(folder.checkpoints).newest().tensors
+        tensors = Checkpoints(folder).newest().tensors
         return {k: v.tobytes() for k, v in tensors.items()}, [
             (g["steps"], g["score"]) for g in games
         ]
@@ -175,7 +175,7 @@ def test_ctrl_c_saves_and_the_same_folder_resumes(lab):
 
 def test_a_truncated_checkpoint_rolls_the_curves_back(lab):
     program = lab.start("train", lab.logdir, *PACED, "--workers=1")
-    checkpoints = Checkpoints(lab.folder.checkpoints)
+    checkpoints = Checkpoints(lab.folder)
     until(lambda: len(checkpoints.paths()) > 3 and len(lab.rows("metrics")) > 2, "checkpoints")
     program.signal(signal.SIGKILL)
     program.wait()
@@ -205,14 +205,20 @@ def test_a_full_disk_costs_no_checkpoint_and_no_training(lab):
     shell(host, 'mkdir "$1" && mount -t tmpfs -o size=4m tmpfs "$1"', disk)
     seen = f"/proc/{host[1].partition('=')[2]}/root{disk}"
     lab.folder = RunFolder(f"{seen}/run")
-    flags = (*PACED, f"--logdir={disk}/run", "--workers=1", "--max_seconds=15")
-    program = lab.start("launch", *flags, host=host)
+    flags = (*PACED, f"--logdir={disk}/run", "--workers=1", "--keep_checkpoints=1")
+    lab.fault.write_text("chatty")
+    flags += ("--env=troubles:Troubled-v0", "--max_seconds=15")
+    program = lab.start("launch", *flags, host=host, env={"TMPDIR": str(disk)})
     until(lambda: lab.checkpoint() and lab.checkpoint().progress.steps, "a checkpoint")
     fill = 'while sleep 0.05; do cat /dev/zero >>"$1/junk" 2>/dev/null; done'
     filler = lab.spawn(*host, "sh", "-c", fill, "sh", disk)
     program.says("Could not write a checkpoint: No space left on device")
     before = lab.checkpoint().progress.steps
+    killed = lab.send(signal.SIGKILL, "worker")
+    until(lambda: lab.row("worker")["pid"] != killed, "a new worker")
+    assert lab.status()["state"] == "running"
     program.says("Waiting for room")
+    assert "Crashed" not in program.stderr
     assert lab.checkpoint().progress.steps >= before > 0
     filler.signal(signal.SIGKILL)
     filler.wait()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import time
 
 import numpy as np
@@ -11,7 +12,6 @@ import pytest
 from harness import ROOT, as_json, until
 
 from a3c_ps.runs.folder import RunFolder
-from a3c_ps.supervisor.host import deal_cores, share_of_cores
 
 PROXIES = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), "http://127.0.0.1:9")
 
@@ -42,7 +42,8 @@ def test_a_cluster_learns_ends_itself_and_resumes_in_any_shape(lab):
 
 
 def test_a_killed_or_frozen_worker_holds_nobody_up(lab):
-    program = lab.launch("--stall_timeout=20")
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    program = lab.launch("--stall_timeout=20", host=("taskset", "-c", ",".join(map(str, cores))))
 
     def comes_back(index, old):
         until(lambda: lab.row("worker", index)["pid"] != old, "a new process")
@@ -51,8 +52,10 @@ def test_a_killed_or_frozen_worker_holds_nobody_up(lab):
 
     comes_back(0, lab.send(signal.SIGKILL, "worker", 0))
     other = lab.row("worker", 0)["pid"]
-    own_cores = deal_cores(2, share_of_cores(2))[0] or psutil.Process().cpu_affinity()
-    assert psutil.Process(other).cpu_affinity() == own_cores
+    assert [psutil.Process(lab.row("worker", i)["pid"]).cpu_affinity() for i in range(2)] == [
+        cores[:1],
+        cores[-1:],
+    ]
     frozen = lab.send(signal.SIGSTOP, "worker", 1)
     until(lambda: not lab.row("worker", 1)["alive"], "the worker to be shown as down")
     lab.trains(1)
@@ -176,10 +179,14 @@ def test_crashes_that_pass_are_survived(lab):
 
 
 def test_the_launcher_is_light_private_and_takes_its_tasks_with_it(lab):
-    program = lab.launch(workers=1)
+    lab.fault.write_text("child")  # Its environments start processes of their own.
+    program = lab.launch("--env=troubles:Troubled-v0", workers=1)
     launcher = psutil.Process(program.process.pid)
     assert not any("tensorflow" in region.path for region in launcher.memory_maps())
-    if "Warning" not in program.stderr:  # The kernel allows namespaces.
+    assert psutil.Process(lab.row("worker")["pid"]).children()
+    if subprocess.run(["unshare", "--net", "--map-root-user", "true"], check=False).returncode:
+        assert "open to the network" in program.stderr
+    else:
         spaces = {os.readlink(f"/proc/{process.pid}/ns/net") for process in lab.processes()}
         assert len(spaces) == 1
         assert os.readlink("/proc/self/ns/net") not in spaces

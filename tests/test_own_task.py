@@ -20,7 +20,7 @@ from a3c_ps.config.fields import fields_of
 from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
 from a3c_ps.config.registry import AGENTS
 from a3c_ps.errors import UsageError
-from a3c_ps.runs import files
+from a3c_ps.runs.rows import read_rows
 
 FAST = {"t_max": 2, "discount": 0.5, "learning_rate": 0.005}
 
@@ -112,7 +112,7 @@ def test_an_interrupt_saves_and_a_failure_raises(tmp_path, monkeypatch):
     settings, logdir = a3c_ps.Settings(env="toys:Paced-v0", **flags), tmp_path / "run"
 
     def interrupt():
-        until(lambda: list(files.read_rows(logdir / "episodes.jsonl")), "training")
+        until(lambda: list(read_rows(logdir / "episodes.jsonl")), "training")
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=interrupt).start()

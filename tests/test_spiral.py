@@ -19,7 +19,8 @@ from a3c_ps.errors import UsageError
 from a3c_ps.networks.critic import Critic
 from a3c_ps.networks.painter import Painter
 from a3c_ps.rl.losses import critic_loss
-from a3c_ps.runtime.roster import Roster
+from a3c_ps.roles.membership import Membership
+from a3c_ps.supervisor.heartbeat import Clock
 
 SPIRAL = ("--agent=spiral", f"--dataset={DIGITS}")
 
@@ -129,11 +130,11 @@ def test_the_critic_learns_to_rank_paintings_by_how_far_they_are_from_their_targ
 
 
 def test_a_learner_that_has_been_slow_is_not_taken_for_dead():
-    roster = Roster(settings_for("simple", agent="spiral"), wait_timeout=60)
+    membership = Membership(settings_for("simple", agent="spiral"), 60, Clock())
     for seconds in (20, 0.5, 0.5):
-        roster.hear({"worker": 0, "host": "h", "pid": 1, "seconds": seconds})
-    assert roster.members[0].patience > 40
-    assert not roster.lacks_essential and not roster.is_learning  # There is no actor yet.
+        membership.hear({"worker": 0, "host": "h", "pid": 1, "seconds": seconds})
+    assert membership.members[0].patience > 40
+    assert not membership.lacks_essential and not membership.is_learning  # It has no actor yet.
 
 
 def test_the_reference_has_the_originals_sizes(bars):

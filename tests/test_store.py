@@ -160,14 +160,14 @@ def test_concurrent_pushes_are_all_applied():
     assert store.control.collect()[1] == []
 
 
-def test_a_sealed_store_takes_no_update_and_nothing_takes_nan():
+def test_a_paused_store_takes_no_update_and_nothing_takes_nan():
     store, _, first = filled(Control(LocalHome(), "worker-0"), "g", "sgd")
     with pytest.raises(RunError, match="not finite"):
         store.groups["g"].push(np.full((1, 11), np.nan, np.float32), 1.0, 5, "")
-    store.control.mark(Phase.SEALED, 1)
+    store.control.mark(Phase.PAUSED, 1)
     weights, reply = store.groups["g"].push(np.ones((1, 11), np.float32), 1.0, 5, "")
     np.testing.assert_array_equal(weights, first)
-    assert (reply.phase, reply.updates, reply.steps) == (Phase.SEALED, 0, 0)
+    assert (reply.phase, reply.updates, reply.steps) == (Phase.PAUSED, 0, 0)
 
 
 def test_another_optimizer_keeps_the_weights_and_starts_its_own_slots():

@@ -131,7 +131,6 @@ class TaskProcess:
         folder = RunFolder(self.spec.logdir)
         folder.claim(self.spec.run_id)
         try:
-            folder.locate()
             finished = conclude_finished_run(folder, self.context)
             if finished and self.spec.is_launched:  # The launcher ends the other tasks.
                 raise ExitError(Exit.FINISHED)

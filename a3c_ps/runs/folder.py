@@ -136,7 +136,7 @@ class RunFolder:
     def read_config(self) -> RunConfig | None:
         """None where there is no run yet."""
         try:
-            stored = json.loads(files.retrying(self.config_file.read_bytes))
+            stored = json.loads(files.retrying(lambda: self.config_file.read_bytes()))
             version, values = stored["format_version"], dict(stored["settings"])
             if version > FORMAT_VERSION:
                 raise UsageError(
@@ -144,10 +144,12 @@ class RunFolder:
                     f"{FORMAT_VERSION}. Upgrade a3c_ps."
                 )
             names = [str(stored[name]) for name in ("run_id", "reset_by", "replaces")]
+        except FolderLostError:
+            raise
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise files.read_failure(error, self.config_file) from None
+            raise files.read_failure(error, self._path / "config.json") from None
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UsageError(
                 f"{self.config_file} is damaged, or is not a run's ({describe(error)}). "
