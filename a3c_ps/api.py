@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from a3c_ps.config.fields import flags_of, parse_values
+from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.options import FolderOptions, HostOptions
 from a3c_ps.config.reading import PolicyOptions, ProtocolOptions
 from a3c_ps.config.registry import settings_class
@@ -149,8 +150,8 @@ def evaluate(
     **flags: Value,
 ) -> Evaluation:
     """What `a3c-ps eval` does. `flags` are as for `load_policy`, such as `sticky_actions`."""
-    if episodes is not None and episodes < 1:
-        raise UsageError(f"episodes={episodes} must be at least 1.")
+    if episodes is not None and not 1 <= episodes <= MAX_SAMPLES:
+        raise UsageError(f"episodes={episodes} must be at least 1 and at most {MAX_SAMPLES}.")
     saved = _open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags)
     from a3c_ps.agents.base import Trial
 

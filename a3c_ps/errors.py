@@ -5,6 +5,9 @@ import enum
 import traceback
 from collections.abc import Iterable
 
+_LONGEST_VALUE = 200  # Characters that a message shows of one value.
+_LONGEST_MESSAGE = 1500
+
 
 class Exit(enum.IntEnum):
     FINISHED = 0
@@ -18,6 +21,14 @@ class Exit(enum.IntEnum):
 class UsageError(Exception):
     """Wrong settings or input, which a restart cannot mend."""
 
+    def __str__(self) -> str:
+        """Keeps the message short, whatever input it quotes."""
+        return shorten(super().__str__(), _LONGEST_MESSAGE)
+
+
+class LimitError(UsageError):
+    """A size, a count or a nesting is past its limit."""
+
 
 class RunError(Exception):
     """A failure whose message says all that a user needs, so it is shown with no traceback."""
@@ -25,6 +36,14 @@ class RunError(Exception):
 
 class DivergedError(RunError):
     """Weights, or numbers computed from them, have left the range in which training can go on."""
+
+
+def shorten(value: object, most: int = _LONGEST_VALUE) -> str:
+    """Returns the value as text, with the middle left out if it is longer than `most`."""
+    text, half = str(value), most // 2
+    if len(text) <= most:
+        return text
+    return f"{text[:half]}[... {len(text) - 2 * half:,} more characters ...]{text[-half:]}"
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from a3c_ps.cli.flags import explanation
+from a3c_ps.config import limits
 from a3c_ps.config.aliases import Alias
 from a3c_ps.config.fields import Field, fields_of
 from a3c_ps.config.kubernetes import KubernetesOptions
@@ -14,6 +15,11 @@ from a3c_ps.config.settings import EnvKind
 
 ROOT = Path(__file__).parent.parent
 MARKER = "<!-- The rest of this page is written by scripts/generate.py. -->"
+LIMITS = """\
+Past a limit, a command exits 2 and names the setting, its value and the limit; an edit of
+`live.flags` is ignored with a warning. Weights and bytes are low estimates, made before anything is
+built. `launch` and a one-process `train` also refuse a run whose estimates add up to more than the
+host's memory. A flag with two maxima has one for each agent."""
 MANIFESTS = {
     "k8s/jobs.yaml": "--image=a3c-ps:cpu --name=pong --env=PongNoFrameskip-v4",
     "k8s/jobs-gpu.yaml": "--image=a3c-ps:gpu --name=pong-gpu --env=PongNoFrameskip-v4"
@@ -45,6 +51,23 @@ def flag_table(fields: list[Field]) -> list[str]:
     return lines
 
 
+def limit_table(fields: list[Field]) -> list[str]:
+    """Lists the named limits, and then the settings that count something, by their maximum."""
+    named = [each for each in vars(limits).values() if isinstance(each, limits.Limit)]
+    rows = [(f"{each.most:,} {each.unit}", each.scope) for each in named]
+    flags = {
+        limits.MAX_FRAMES: ["`--frame_skip`"],
+        limits.MAX_UNITS: ["each of `--dense_sizes`"],
+    }
+    for field in fields:
+        most = int(field.rule.maximum or 0)
+        if most > 3 and field.name != "percentile":
+            flags.setdefault(most, []).append(f"`--{field.name}`")
+    rows += [(f"{most:,}", ", ".join(dict.fromkeys(flags[most]))) for most in sorted(flags)]
+    lines = ["", "## Limits", "", LIMITS, "", "| At most | For |", "|---|---|"]
+    return lines + [f"| {most} | {scope} |" for most, scope in rows]
+
+
 def preset_table(agent: str, preset: str) -> list[str]:
     cls = AGENTS[agent]
     columns = {kind.value: cls.preset_values(preset, kind) for kind in EnvKind}
@@ -73,7 +96,7 @@ def flags_page() -> str:
     hosts = (HostOptions, LaunchOptions, TaskOptions, KubernetesOptions)
     classes = (FolderOptions, *AGENTS.values(), *hosts)
     fields = {(f.group, f.name): f for cls in classes for f in fields_of(cls).values()}
-    lines = flag_table(list(fields.values()))
+    lines = flag_table(list(fields.values())) + limit_table(list(fields.values()))
     lines += [
         "",
         "## Presets",

@@ -13,8 +13,8 @@ from a3c_ps.config.ppo import PPOSettings
 from a3c_ps.config.schedules import Timeline, scheduled
 from a3c_ps.config.spiral import SpiralSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.supervisor.host import deal_cores, usable_cores
 from a3c_ps.runtime.resolve import default_logdir, resolve
+from a3c_ps.supervisor.host import deal_cores, usable_cores
 
 
 def parsed(*arguments):
@@ -44,7 +44,7 @@ def test_flags_as_people_type_them(arguments, expected):
     [
         ("--learnig_rate=1", "Did you mean --learning_rate"),
         ("--max_steps=1.5", "whole number"),
-        ("--max_steps=1e999", "whole number"),
+        ("--max_steps=1e999", "must be at most"),
         ("--max_steps=nan", "whole number"),
         ("--learning_rate=nan", "finite"),
         ("--discount=1.5", "at most 1"),

@@ -17,9 +17,10 @@ from harness import DIGITS
 from PIL import Image
 
 from a3c_ps import downloads
+from a3c_ps.config import limits
 from a3c_ps.config.canvas import CanvasSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.painting import datasets, folders, mypaint, strokes
+from a3c_ps.painting import folders, mypaint, strokes
 from a3c_ps.painting.datasets import load_dataset
 from a3c_ps.painting.pictures import read_picture
 
@@ -239,7 +240,7 @@ def test_a_slow_folder_is_read_once_and_a_huge_one_not_at_all(tmp_path, monkeypa
     assert first.inverted
     monkeypatch.setattr(folders, "read_picture", None)
     np.testing.assert_equal(tuple(dataset(tmp_path)), tuple(first))
-    monkeypatch.setattr(datasets, "_MOST_BYTES", 10**6)
+    monkeypatch.setattr(limits, "TARGETS", limits.TARGETS._replace(most=10**6))
     with pytest.raises(UsageError, match="Lower --max_images"):
         dataset(tmp_path, screen_size=512)
 

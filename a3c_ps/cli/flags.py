@@ -12,9 +12,10 @@ from a3c_ps.config.aliases import NONE, Gone, Table, translate
 from a3c_ps.config.fields import TRUTH, Checked, Field, fields_of, flags_of
 from a3c_ps.config.flagfile import expand_flagfiles
 from a3c_ps.config.registry import AGENTS
-from a3c_ps.errors import UsageError, suggest
+from a3c_ps.errors import UsageError, shorten, suggest
 
 Options = TypeVar("Options", bound=Checked)
+_LONGEST_NAME = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,9 @@ def parse(
         flags.DEFINE_string(name, None, field.rule.help, registry, module_name=__name__)
     try:
         normalised = _normalise(expand_flagfiles(arguments), fields, aliases, known_only)
+        for name in (each.partition("=")[0] for each in normalised if each.startswith("-")):
+            if len(name) > _LONGEST_NAME:  # absl's search for a similar name recurses per letter.
+                raise UsageError(f"{shorten(name)} is not a flag of this command.")
         _, *rest = registry(["a3c-ps", *normalised], known_only=known_only)
     except flags.UnrecognizedFlagError as error:
         hint = _hint(error.flagname, fields, aliases)
@@ -53,7 +57,7 @@ def parse(
     except flags.Error as error:
         raise UsageError(f"{error}. Write flags as --name=value.") from None
     if rest and not (known_only or takes_words):
-        raise UsageError(f"{rest[0]!r} is not a flag. Write flags as --name=value.")
+        raise UsageError(f"{shorten(rest[0])!r} is not a flag. Write flags as --name=value.")
     given = {name: registry[name].value for name in fields if registry[name].present}
     return Flags({name: fields[name].parse(str(text)) for name, text in given.items()}, rest)
 

@@ -6,8 +6,9 @@ import re
 import socket
 from typing import Any
 
+from a3c_ps.config import limits
 from a3c_ps.config.options import TaskOptions
-from a3c_ps.errors import UsageError, suggest
+from a3c_ps.errors import LimitError, UsageError, shorten, suggest
 
 ROLES = ("chief", "ps", "worker")
 EVALUATOR = "evaluator"  # Some operators add one. The chief evaluates, so it has nothing to do.
@@ -33,6 +34,11 @@ class Task:
         if not self.ps_hosts:
             raise UsageError(
                 "No ps is named: give --ps_hosts=HOST:PORT, or cluster.ps in TF_CONFIG."
+            )
+        if len(self.ps_hosts) > limits.MAX_PS:
+            raise LimitError(
+                f"--ps_hosts or TF_CONFIG names {len(self.ps_hosts):,} ps tasks, and the limit is "
+                f"{limits.MAX_PS}."
             )
         for address in self.ps_hosts:
             split_address(address)
@@ -65,8 +71,11 @@ def task_from(options: TaskOptions, tf_config: str) -> Task | None:
     if not isinstance(task, dict) or not isinstance(task.get("type"), str):
         raise _malformed('it needs "task" with a "type"')
     role, index = task["type"].lower(), task.get("index", 0)
-    if not re.fullmatch(r"[0-9]+", str(index)):
-        raise _malformed(f"the task's index must be a whole number from 0, not {index!r}")
+    if not re.fullmatch(r"[0-9]{1,18}", str(index)) or int(index) > limits.MAX_TASK_INDEX:
+        raise _malformed(
+            f"the task's index must be a whole number from 0 to {limits.MAX_TASK_INDEX}, "
+            f"not {shorten(repr(index))}"
+        )
     index = int(index)
     has_chief = jobs.get("chief") or jobs.get("master")
     if role == "worker" and index < len(jobs.get("worker", ())) and not has_chief:
@@ -100,6 +109,7 @@ def _split_hosts(text: str) -> tuple[str, ...]:
 
 
 def _parse(tf_config: str) -> dict[str, Any]:
+    limits.NESTING.check(limits.nesting(tf_config), "TF_CONFIG")
     try:
         config = json.loads(tf_config.strip() or "{}")
     except ValueError as error:

@@ -11,6 +11,7 @@ from a3c_ps.config.actor_critic import (
 )
 from a3c_ps.config.aliases import A3C
 from a3c_ps.config.fields import setting
+from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.settings import Preset
 
 _DEFAULT_PIXELS: dict[str, Any] = {
@@ -104,7 +105,9 @@ class A3CSettings(ActorCriticSettings):
     }
 
     cut_rollouts: bool = setting(False, "End a rollout early when a game or a life ends.")
-    rollouts_per_update: int = setting(1, "Rollouts whose gradients make one push.", minimum=1)
+    rollouts_per_update: int = setting(
+        1, "Rollouts whose gradients make one push.", minimum=1, maximum=MAX_SAMPLES
+    )
     loss_reduction: str = setting(
         "mean", "How the losses of an update's steps combine.", choices=("mean", "sum")
     )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from a3c_ps.config.aliases import DQN
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.games import EnvFacts
+from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.per_worker import PerWorkerSettings
 from a3c_ps.config.schedules import schedule_points, scheduled
 from a3c_ps.config.settings import Preset
@@ -142,7 +143,7 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         2, "Steps of each game between rounds of updates.", minimum=1, maximum=1000
     )
     steps_per_update: int = setting(32, "A worker's steps for each of its updates.", minimum=1)
-    batch_size: int = setting(128, "Samples per update.", minimum=1)
+    batch_size: int = setting(128, "Samples per update.", minimum=1, maximum=MAX_SAMPLES)
     replay_size: int = setting(100_000, "Frames in each worker's replay.", minimum=1)
     warm_up: int = setting(
         5000, "Steps that a worker plays before it learns, after any start.", minimum=0
@@ -173,7 +174,10 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         0.001, "The chance of a random action in evaluation.", minimum=0, maximum=1
     )
     held_states: int = setting(
-        512, "States of random play whose mean max-Q each evaluation reports.", minimum=0
+        512,
+        "States of random play whose mean max-Q each evaluation reports.",
+        minimum=0,
+        maximum=MAX_SAMPLES,
     )
     epochs: int = setting(
         0, "Finish after so many epochs, each with an evaluation; 0: go by --max_steps.", minimum=0

@@ -8,7 +8,8 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from a3c_ps.errors import UsageError, suggest
+from a3c_ps.config import limits
+from a3c_ps.errors import UsageError, shorten, suggest
 
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "t": True}
 TRUTH |= {"false": False, "no": False, "off": False, "0": False, "f": False}
@@ -58,7 +59,10 @@ class Field:
                 value = float(text)
             elif self.kind is int:
                 number = decimal.Decimal(text)  # Takes 1e7 and 10_000_000 exactly.
-                if abs(number) > _LARGEST_INT or number != int(number):
+                if number > _LARGEST_INT:
+                    most = self.rule.maximum or _LARGEST_INT
+                    raise self._error(text, f"must be at most {most}.")
+                if number < -_LARGEST_INT or number != int(number):
                     raise ValueError(text)
                 value = int(number)
             elif self.rule.choices or (self.rule.any_case and ":" not in text):
@@ -74,6 +78,8 @@ class Field:
         rule = self.rule
         if type(value) not in ((int, float) if self.kind is float else (self.kind,)):
             raise self._error(value, f"must be {_KIND_NAMES[self.kind]}.")
+        if isinstance(value, str):
+            limits.VALUE.check(len(value), f"--{self.name}={shorten(value)}")
         if isinstance(value, float) and not math.isfinite(value):
             raise self._error(value, "must be finite.")
         if rule.minimum is not None and value < rule.minimum:
@@ -94,7 +100,7 @@ class Field:
                 raise self._error(value, f"must be {error}.") from None
 
     def _error(self, value: Any, problem: str) -> UsageError:
-        return UsageError(f"--{self.name}={value} {problem}")
+        return UsageError(f"--{self.name}={shorten(value)} {problem}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -126,13 +132,20 @@ def parse_values(values: Mapping[str, Any], *classes: type) -> dict[str, Any]:
     fields = {name: field for cls in classes for name, field in fields_of(cls).items()}
     for name in values.keys() - fields.keys():
         raise UsageError(f"{name} is not a flag here.{suggest(name, fields)}")
-    return {name: fields[name].parse(_as_text(v)) for name, v in values.items() if v is not None}
+    return {
+        name: fields[name].parse(_as_text(name, v)) for name, v in values.items() if v is not None
+    }
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return str(dict(value) if isinstance(value, Mapping) else value)
+def _as_text(name: str, value: object) -> str:
+    try:
+        if isinstance(value, list | tuple):
+            return ",".join(map(str, value))
+        return str(dict(value) if isinstance(value, Mapping) else value)
+    except RecursionError:
+        raise limits.NESTING.error("too many", name) from None
+    except ValueError:  # Python refuses to write out a number with thousands of digits.
+        raise UsageError(f"{name} must be at most {_LARGEST_INT}.") from None
 
 
 @functools.cache

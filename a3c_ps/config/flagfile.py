@@ -11,16 +11,23 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from a3c_ps.config import limits
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError
 
-_COMMENT = re.compile(r"^\s*(#|//).*|\s+#.*")
+# One space stands before the #, since a search for several takes quadratic time on a run of them.
+_COMMENT = re.compile(r"^\s*(#|//).*|\s#.*")
 _FLAG = re.compile(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?")
 _QUOTED = re.compile(r"""(["'])(.*?)\1(\s+#.*)?""")
 
 
-def expand_flagfiles(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -> list[str]:
+def expand_flagfiles(arguments: Sequence[str]) -> list[str]:
     """Puts the files' flags first, so that the others beat them wherever they stand."""
+    return _expand(arguments, (), [])
+
+
+def _expand(arguments: Sequence[str], parents: tuple[Path, ...], counts: list[int]) -> list[str]:
+    """`counts` gathers the number of flags in each file that the command has included so far."""
     from_files: list[str] = []
     direct = []
     remaining = iter(arguments)
@@ -33,19 +40,26 @@ def expand_flagfiles(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -
         if not value:
             raise UsageError("--flagfile needs a value. Write --flagfile=PATH.")
         path = expand_path(value)
-        if parents and not path.exists():
+        if parents and not os.path.exists(path):
             path = parents[-1].parent / path
         if path.absolute() in parents:
             raise UsageError(f"--flagfile={path} includes itself.")
-        from_files += expand_flagfiles(_read_once(path.absolute()), (*parents, path.absolute()))
+        included = _read_once(path.absolute())
+        counts.append(len(included))
+        subject = f"With --flagfile={path}, the command"
+        limits.FLAG_FILES.check(len(counts), subject)
+        limits.FLAGS.check(sum(counts), subject)
+        from_files += _expand(included, (*parents, path.absolute()), counts)
     return from_files + direct
 
 
 def read_flagfile(path: Path) -> tuple[str, ...]:
     try:
-        data = path.read_bytes()
+        data = limits.read_small_file(path, f"The flag file {path}")
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if wide else "utf-8-sig")
+        if "\0" in text:  # No argument can hold one.
+            raise UnicodeError
     except OSError as error:
         raise UsageError(f"--flagfile={path} cannot be read: {error.strerror}.") from None
     except UnicodeError:
@@ -61,13 +75,14 @@ def read_flagfile(path: Path) -> tuple[str, ...]:
             )
         name, value = match[1], match[2] or ""
         quoted = _QUOTED.fullmatch(value)
-        value = quoted[2] if quoted else re.sub(r"(^|\s+)#.*", "", value)
+        value = quoted[2] if quoted else re.sub(r"(^|\s)#.*", "", value).rstrip()
         if not quoted and re.search(r"(^|\s)--\w", value):
             raise UsageError(
                 f"Line {number} of {path} has several flags. Put each on its own line."
             )
         has_value = value or "=" in _COMMENT.sub("", line)
         arguments.append(f"{name}={value}" if has_value else name)
+    limits.FLAGS.check(len(arguments), f"The flag file {path}")
     # As they would come from a command line, so that accents work in an ASCII locale too.
     return tuple(os.fsdecode(argument.encode()) for argument in arguments)
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from a3c_ps.config import syntax
 from a3c_ps.config.architectures import ARCHITECTURES, CUSTOM, Architecture, network_name
 from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.limits import MAX_FRAMES, MAX_SAMPLES
 from a3c_ps.config.settings import EnvChoice, EnvKind, Settings
 
 EVAL_EPISODES = 10  # When `eval` is given no number.
@@ -37,7 +38,11 @@ class EnvSettings(EnvChoice):
         fixed=True,
     )
     frame_stack: int | None = setting(
-        None, "Frames per observation. Unset: 4 images or 1 vector.", minimum=1, fixed=True
+        None,
+        "Frames per observation. Unset: 4 images or 1 vector.",
+        minimum=1,
+        maximum=MAX_FRAMES,
+        fixed=True,
     )
     stack_padding: str = setting(
         "zero",
@@ -87,7 +92,11 @@ class EnvSettings(EnvChoice):
         fixed=True,
     )
     noop_max: int | None = setting(
-        None, "Atari: the most idle frames before a game. Unset: 30.", minimum=0, fixed=True
+        None,
+        "Atari: the most idle frames before a game. Unset: 30.",
+        minimum=0,
+        maximum=MAX_FRAMES,
+        fixed=True,
     )
     fire_reset: bool | None = setting(
         None, "Atari: press FIRE to start a game. Unset: true.", fixed=True
@@ -149,7 +158,11 @@ class NetworkSettings(Checked):
     )
     input_scale: float = setting(255.0, "That divisor.", above=0, fixed=True)
     input_norm_steps: int = setting(
-        3200, "Random steps behind the input statistics.", minimum=2, fixed=True
+        3200,
+        "Random steps behind the input statistics.",
+        minimum=2,
+        maximum=MAX_SAMPLES,
+        fixed=True,
     )
     input_clip: float = setting(
         10.0, "Clip standardized inputs to this size; 0: no clipping.", minimum=0, fixed=True

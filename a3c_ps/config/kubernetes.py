@@ -10,7 +10,7 @@ _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
 _VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"({_SUBDOMAIN}/)?{_VALUE}"
-_QUANTITY = r"\d+(\.\d+)?(m|[kMGTP]|[KMGTP]i)?"
+_QUANTITY = r"\d{1,18}(\.\d+)?(m|[kMGTP]|[KMGTP]i)?"
 _EFFECT = "NoSchedule|PreferNoSchedule|NoExecute"
 
 

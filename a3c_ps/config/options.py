@@ -4,6 +4,7 @@ import dataclasses
 
 from a3c_ps.config import syntax
 from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.limits import MAX_TASK_INDEX
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,9 @@ class FolderOptions(Checked):
 class HostOptions(Checked):
     """This host."""
 
-    worker_threads: int = setting(0, "Threads per worker; 0: its share of the cores.", minimum=0)
+    worker_threads: int = setting(
+        0, "Threads per worker; 0: its share of the cores.", minimum=0, maximum=4096
+    )
     pin_workers: bool = setting(
         True, "Keep each worker on cores of its own, if their threads are as many as the cores."
     )
@@ -60,7 +63,11 @@ class TaskOptions(Checked):
     """One task of a cluster (`train` only)."""
 
     job_name: str = setting("", "This task's role: chief, ps or worker. Beats TF_CONFIG.")
-    task_index: int | None = setting(None, "This task's index within its role.", minimum=0)
-    first_index: int = setting(0, "Added to --task_index, for a second Job of workers.", minimum=0)
+    task_index: int | None = setting(
+        None, "This task's index within its role.", minimum=0, maximum=MAX_TASK_INDEX
+    )
+    first_index: int = setting(
+        0, "Added to --task_index, for a second Job of workers.", minimum=0, maximum=MAX_TASK_INDEX
+    )
     ps_hosts: str = setting("", "Every ps as HOST:PORT, in order, with commas between them.")
     heartbeat_file: str = setting("", "A file to touch every few seconds, for a liveness probe.")

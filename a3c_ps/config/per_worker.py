@@ -25,6 +25,7 @@ _OF_A_GAME = [
 
 
 def worker_table(text: str) -> dict[int, dict[str, Any]]:
+    syntax.shallow(text)
     with contextlib.suppress(ValueError):
         table = syntax.table(text)
         if all(re.fullmatch(r"[0-9]+", str(k)) and isinstance(v, dict) for k, v in table.items()):

@@ -11,6 +11,7 @@ from a3c_ps.config.actor_critic import (
 )
 from a3c_ps.config.aliases import PPO
 from a3c_ps.config.fields import setting
+from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.schedules import schedule_points
 from a3c_ps.config.settings import Preset
 from a3c_ps.errors import UsageError
@@ -93,10 +94,14 @@ class PPOSettings(ActorCriticSettings):
     )
     batch_size: int = setting(128, "Samples per update.", minimum=1)
     passes: int = setting(2, "rollout: passes over each rollout.", minimum=1)
-    replay_ratio: int = setting(5, "episode: samples drawn per step.", minimum=1)
+    replay_ratio: int = setting(
+        5, "episode: samples drawn per step.", minimum=1, maximum=MAX_SAMPLES
+    )
     queue_size: int = setting(10_240, "episode, window: the most samples that wait.", minimum=1)
-    window_size: int = setting(500, "window: steps kept of each game.", minimum=1)
-    window_draws: int = setting(2, "window: draws per step.", minimum=1)
+    window_size: int = setting(
+        500, "window: steps kept of each game.", minimum=1, maximum=MAX_SAMPLES
+    )
+    window_draws: int = setting(2, "window: draws per step.", minimum=1, maximum=MAX_SAMPLES)
     window_floor: float = setting(
         0.01, "window: the priority of a step before any reward.", above=0
     )

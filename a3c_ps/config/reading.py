@@ -4,6 +4,7 @@ import dataclasses
 
 from a3c_ps.config import syntax
 from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.limits import MAX_FRAMES
 from a3c_ps.errors import UsageError
 
 
@@ -50,7 +51,9 @@ class ProtocolOptions(Checked):
     sticky_actions: float | None = setting(
         None, "Atari: the chance that a frame repeats the last action.", minimum=0, below=1
     )
-    noop_max: int | None = setting(None, "Atari: the most idle frames before a game.", minimum=0)
+    noop_max: int | None = setting(
+        None, "Atari: the most idle frames before a game.", minimum=0, maximum=MAX_FRAMES
+    )
     fire_reset: bool | None = setting(None, "Atari: press FIRE to start a game.")
     frame_skip: str | None = setting(None, "Frames per step.", syntax=syntax.skip_range)
     variant: str = setting("", "Change the picture.", syntax=syntax.variants)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from a3c_ps.config.aliases import NONE, Table
 from a3c_ps.config.fields import Checked, fields_of, setting
+from a3c_ps.config.limits import MAX_PS, MAX_SAMPLES
 from a3c_ps.config.measures import Measure
 from a3c_ps.config.schedules import schedule_points, scheduled
 from a3c_ps.errors import UsageError
@@ -58,7 +59,7 @@ class RunSettings(Checked):
     workers: int | None = setting(
         None, "Workers to start. Unset: one per core, up to 8.", minimum=1, maximum=4096
     )
-    ps: int = setting(1, "Parameter servers to start.", minimum=1, maximum=64)
+    ps: int = setting(1, "Parameter servers to start.", minimum=1, maximum=MAX_PS)
     max_steps: int = setting(2_000_000, "Finish after this many steps; 0: no limit.", minimum=0)
     max_seconds: float = setting(0.0, "Finish after this training time; 0: no limit.", minimum=0)
     target_score: float | None = setting(
@@ -83,7 +84,7 @@ class ChiefSettings(Checked):
     eval_every_steps: int = setting(
         0, "Evaluate every so many steps, in place of --eval_every; 0: go by seconds.", minimum=0
     )
-    eval_episodes: int = setting(3, "Games per evaluation.", minimum=1)
+    eval_episodes: int = setting(3, "Games per evaluation.", minimum=1, maximum=MAX_SAMPLES)
     last_eval_seconds: float = setting(
         60.0,
         "The most time for the evaluation at the end; 0: up to --wait_timeout.",

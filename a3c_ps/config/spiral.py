@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from a3c_ps.config.aliases import SPIRAL
 from a3c_ps.config.canvas import MNIST_URL, CanvasSettings
 from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.limits import MAX_SAMPLES, MAX_UNITS
 from a3c_ps.config.measures import PaintingError
 from a3c_ps.config.schedules import schedule_points
 from a3c_ps.config.settings import OptimizerSettings, Preset, Settings
@@ -80,7 +81,11 @@ class CriticSettings(Checked):
         "raw", "The critic's score, or its sigmoid.", choices=("raw", "sigmoid")
     )
     disc_dim: int = setting(
-        16, "Filters in its first layer; each next doubles.", minimum=1, fixed=True
+        16,
+        "Filters in its first layer; each next doubles.",
+        minimum=1,
+        maximum=MAX_UNITS,
+        fixed=True,
     )
     disc_layers: int = setting(
         3, "Its convolutions; 0: log2 of the canvas's side.", minimum=0, maximum=9, fixed=True
@@ -89,8 +94,12 @@ class CriticSettings(Checked):
     disc_learning_rate: float = setting(3e-4, "Its step size.", minimum=0, live=True)
     disc_beta1: float = setting(0.5, "Its Adam's decay of the mean.", minimum=0, below=1)
     disc_beta2: float = setting(0.9, "Its Adam's decay of the mean square.", minimum=0, below=1)
-    disc_batch_size: int = setting(64, "Paintings per update, and as many targets.", minimum=1)
-    buffer_batch_num: int = setting(20, "The replay of paintings, in batches.", minimum=1)
+    disc_batch_size: int = setting(
+        64, "Paintings per update, and as many targets.", minimum=1, maximum=MAX_SAMPLES
+    )
+    buffer_batch_num: int = setting(
+        20, "The replay of paintings, in batches.", minimum=1, maximum=MAX_SAMPLES
+    )
     disc_replay_ratio: float = setting(
         0.25, "The most samples that it draws per new painting; 0: no limit.", minimum=0
     )
@@ -127,17 +136,23 @@ class SpiralSettings(CriticSettings, CanvasSettings, Settings):
         choices=("small", "resnet"),
         fixed=True,
     )
-    lstm_size: int = setting(128, "The LSTM's units.", minimum=1, fixed=True)
-    scale: float = setting(1.0, "resnet: residual blocks, in eights.", minimum=0, fixed=True)
+    lstm_size: int = setting(128, "The LSTM's units.", minimum=1, maximum=MAX_UNITS, fixed=True)
+    scale: float = setting(
+        1.0, "resnet: residual blocks, in eights.", minimum=0, maximum=100, fixed=True
+    )
     z_dim: int = setting(
-        10, "Numbers of noise for an unconditional painting.", minimum=1, fixed=True
+        10,
+        "Numbers of noise for an unconditional painting.",
+        minimum=1,
+        maximum=MAX_UNITS,
+        fixed=True,
     )
     embed_actions: bool = setting(True, "Feed choices back as embeddings, not numbers.", fixed=True)
     mask_unused: bool = setting(True, "Learn nothing from the choices that a jump ignores.")
     envs_per_worker: int = setting(64, "Canvases that each actor paints.", minimum=1, maximum=4096)
-    policy_batch_size: int = setting(64, "Episodes per update.", minimum=1)
+    policy_batch_size: int = setting(64, "Episodes per update.", minimum=1, maximum=MAX_SAMPLES)
     queue_batches: int = setting(
-        1, "Batches that a queue holds, but at least one per actor.", minimum=1
+        1, "Batches that a queue holds, but at least one per actor.", minimum=1, maximum=MAX_SAMPLES
     )
     discount: float = setting(0.7, "The discount per step, gamma.", minimum=0, maximum=1)
     gae_lambda: float = setting(0.7, "GAE's lambda; 1: whole returns.", minimum=0, maximum=1)

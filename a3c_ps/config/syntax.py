@@ -4,18 +4,21 @@ import ast
 import contextlib
 import functools
 import json
+import os
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-from a3c_ps.errors import UsageError
+from a3c_ps.config import limits
+from a3c_ps.errors import LimitError, UsageError, shorten
 
 VARIANTS = ("noise", "hflip", "vflip", "zoom", "black", "white")
+_LONGEST_NAME, _LONGEST_PATH = 255, 4095  # In bytes, as Linux has them.
 
 
 def whole_numbers(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"\s*(\d+\s*(,\s*\d+\s*)*)?", text):
+    if not re.fullmatch(r"\s*(\d{1,18}\s*(,\s*\d{1,18}\s*)*+)?", text):
         raise ValueError("whole numbers with commas between them, such as 0,1,2")
     return tuple(int(part) for part in re.findall(r"\d+", text))
 
@@ -31,14 +34,18 @@ def layer_sizes(text: str) -> tuple[int, ...]:
     sizes = whole_numbers(text)
     if not sizes or 0 in sizes:
         raise ValueError("one or more sizes above 0, such as 64,64")
+    if len(sizes) > limits.LAYERS.most or max(sizes) > limits.MAX_UNITS:
+        raise ValueError(f"at most {limits.LAYERS.most} sizes of at most {limits.MAX_UNITS} each")
     return sizes
 
 
 def skip_range(text: str) -> tuple[int, int]:
     """The least and the most frames that one step lasts."""
-    match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", text)
+    match = re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", text)
     if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
         raise ValueError("a count of at least 1, such as 4, or a range, such as 2-4")
+    if int(match[2] or match[1]) > limits.MAX_FRAMES:
+        raise ValueError(f"at most {limits.MAX_FRAMES}")
     return int(match[1]), int(match[2] or match[1])
 
 
@@ -46,7 +53,7 @@ def crop_box(text: str) -> tuple[slice, slice]:
     """The rows and columns to keep."""
     if not text:
         return slice(None), slice(None)
-    match = re.fullmatch(r"(\d+):(\d+)(?:,(\d+):(\d+))?", text.replace(" ", ""))
+    match = re.fullmatch(r"(\d{1,18}):(\d{1,18})(?:,(\d{1,18}):(\d{1,18}))?", text.replace(" ", ""))
     if match:
         rows = slice(int(match[1]), int(match[2]))
         columns = slice(int(match[3]), int(match[4])) if match[3] else slice(None)
@@ -70,8 +77,14 @@ def variants(text: str) -> tuple[str, ...]:
     return names
 
 
+def shallow(text: str) -> None:
+    if (depth := limits.nesting(text)) > limits.NESTING.most:
+        raise ValueError(f"nested at most {limits.NESTING.most} levels deep, not {depth:,}")
+
+
 def table(text: str) -> dict[Any, Any]:
     """JSON or a Python literal. It is only parsed: nothing in it is ever run."""
+    shallow(text)
     with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         try:
             value = json.loads(text.strip() or "{}")
@@ -79,6 +92,7 @@ def table(text: str) -> dict[Any, Any]:
             with warnings.catch_warnings(action="ignore"):
                 value = ast.literal_eval(text.strip())
         if isinstance(value, dict):
+            repr(value)  # Refuses a number with too many digits to appear in a message.
             return value
     raise ValueError("""JSON or a Python literal, such as {"size": 8}""")
 
@@ -95,6 +109,12 @@ def not_empty(text: str) -> None:
 
 
 def expand_path(text: str) -> Path:
+    encoded = os.fsencode(text)
+    if len(encoded) > _LONGEST_PATH or max(map(len, encoded.split(b"/"))) > _LONGEST_NAME:
+        raise LimitError(
+            f"The path {shorten(text)} is too long. The limit is {_LONGEST_PATH:,} bytes, and "
+            f"{_LONGEST_NAME} for each name in it."
+        )
     try:
         return Path(text).expanduser()
     except RuntimeError:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from a3c_ps.config import syntax
 from a3c_ps.config.fields import fields_of, setting
 from a3c_ps.config.games import NetworkSettings
+from a3c_ps.config.limits import MAX_UNITS
 from a3c_ps.errors import UsageError
 
 
@@ -48,10 +49,14 @@ class ColumnSettings(NetworkSettings):
     """The actor-critic network (`a3c` and `ppo`)."""
 
     lstm: bool = setting(False, "Put an LSTM after the torso.", fixed=True)
-    lstm_size: int = setting(256, "The LSTM's units.", minimum=1, fixed=True)
+    lstm_size: int = setting(256, "The LSTM's units.", minimum=1, maximum=MAX_UNITS, fixed=True)
     shared_torso: bool = setting(True, "Policy and value share one torso.", fixed=True)
     head_size: int = setting(
-        0, "A hidden layer of this size in each of the two heads; 0: none.", minimum=0, fixed=True
+        0,
+        "A hidden layer of this size in each of the two heads; 0: none.",
+        minimum=0,
+        maximum=MAX_UNITS,
+        fixed=True,
     )
 
 

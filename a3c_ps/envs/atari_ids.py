@@ -7,6 +7,7 @@ from pathlib import Path
 import ale_py
 from ale_py import roms
 
+from a3c_ps.config.limits import read_small_file
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError
 
@@ -60,7 +61,7 @@ def _title(rom: str) -> str:
 def _rom_file(name: str) -> AtariId:
     path = expand_path(name).absolute()
     try:
-        size = len(path.read_bytes())
+        size = len(read_small_file(path, f"--env={name}"))
     except OSError as error:
         raise UsageError(f"--env={name} cannot be read: {error.strerror}.") from None
     if not size or ale_py.ALEInterface.isSupportedROM(path) is None:

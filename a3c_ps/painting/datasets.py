@@ -6,19 +6,23 @@ import math
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
-from a3c_ps.config import syntax
+from a3c_ps.config import limits, syntax
 from a3c_ps.config.canvas import CanvasSettings, DatasetFacts
 from a3c_ps.downloads import fetch_mnist
-from a3c_ps.errors import UsageError, describe
+from a3c_ps.errors import LimitError, UsageError, describe
 from a3c_ps.painting.folders import picture_paths, read_pictures
 from a3c_ps.painting.pictures import edge_colour, fit
 
-_MOST_BYTES = 10**9  # They travel in one message, which can hold 2 GB.
+_CHUNK = 2**24  # Bytes or pixels that are handled at a time.
+_NPY_HEADER_BYTES = 2**14
+_SPLIT = "Save a part of it as a file of its own."
 _IDX_IMAGES = "*images*idx3*"
 _BLACK_BELOW = 32
 _GREY_WITHIN = 16  # JPEG gives a grey picture a little colour.
@@ -44,9 +48,11 @@ def load_dataset(settings: CanvasSettings) -> Dataset:
             images = _read_folder(path, settings)
         else:
             images = _read_arrays(path, settings)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         cause = getattr(error, "strerror", None) or describe(error).removeprefix("ValueError: ")
         raise UsageError(f"--dataset={name} cannot be used: {cause.rstrip('.')}.") from None
+    except LimitError as error:
+        raise LimitError(f"--dataset={name} cannot be used. {error}") from None
     if len(images) < 2:
         raise UsageError(
             f"--dataset={name} has {len(images)} usable image(s). It needs at least 2, since "
@@ -54,8 +60,8 @@ def load_dataset(settings: CanvasSettings) -> Dataset:
         )
     held = max(1, min(settings.held_out, len(images) // 5))
     # MNIST's own files are sorted by nothing, but copies of it often are, by label.
-    images = images[np.random.RandomState(0).permutation(len(images))]
-    images = images[: held + settings.max_images] if settings.max_images else images
+    order = np.random.RandomState(0).permutation(len(images))
+    images = images[order[: held + settings.max_images] if settings.max_images else order]
     if images.min() == images.max():
         raise UsageError(f"--dataset={name} has only blank images.")
     is_grey, inverted = _is_grey(images), settings.invert
@@ -84,11 +90,9 @@ def _read_folder(folder: Path, settings: CanvasSettings) -> np.ndarray:
 
 
 def _check_size(count: int, side: int, channels: int) -> None:
-    if (size := count * side * side * channels) > _MOST_BYTES:
-        raise UsageError(
-            f"{count:,} images of {side}x{side} take {size / 1e9:.1f} GB, and every checkpoint and "
-            f"actor holds them. Lower --max_images or --screen_size, to {_MOST_BYTES / 1e9:g} GB."
-        )
+    subject = f"The set of {count:,} images of {side}x{side}"
+    advice = "Lower --max_images or --screen_size."
+    limits.TARGETS.check(count * side * side * channels, subject, advice)
 
 
 def _is_grey(images: np.ndarray) -> bool:
@@ -98,18 +102,21 @@ def _is_grey(images: np.ndarray) -> bool:
 def _read_arrays(path: Path, settings: CanvasSettings) -> np.ndarray:
     if path.is_dir():  # Of MNIST's two files of images, "train" sorts last.
         path = max(path.glob(_IDX_IMAGES))
-    data = _read_bytes(path)
-    if data.startswith(b"PK"):
-        images, labels = _from_npz(data)
-    elif data.startswith(b"\0\0"):
-        images, labels = _from_idx(data), None
-        beside = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
-        if settings.digits and beside != path and beside.exists():
-            labels = _from_idx(_read_bytes(beside))
-    elif ".csv" in path.name.lower():
-        images, labels = _from_csv(data)
-    else:
-        raise ValueError("it is no .npz, IDX or .csv file. For pictures, name their folder")
+    with _open(path) as file:
+        start = file.read(2)
+        file.seek(0)
+        if start == b"PK":
+            images, labels = _from_npz(file)
+        elif start == b"\0\0":
+            images, labels = _from_idx(file), None
+            beside = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+            if settings.digits and beside != path and beside.exists():
+                with _open(beside) as other:
+                    labels = _from_idx(other)
+        elif ".csv" in path.name.lower():
+            images, labels = _from_csv(file)
+        else:
+            raise ValueError("it is no .npz, IDX or .csv file. For pictures, name their folder")
     images = _as_pictures(images)
     if not settings.digits:
         return images
@@ -118,39 +125,76 @@ def _read_arrays(path: Path, settings: CanvasSettings) -> np.ndarray:
     return np.asarray(images[np.isin(labels.ravel(), syntax.whole_numbers(settings.digits))])
 
 
-def _read_bytes(path: Path) -> bytes:
-    data = path.read_bytes()
-    return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+def _open(path: Path) -> io.BufferedIOBase:
+    """Opens a file that may be compressed, and unpacks only as much as is read."""
+    if path.exists() and not path.is_file():
+        raise ValueError("it is no ordinary file")
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_packed else path.open("rb")
 
 
-def _from_npz(data: bytes) -> tuple[np.ndarray, np.ndarray | None]:
-    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-        names = {name.lower(): name for name in archive.files}
+def _check_array(shape: Sequence[int], item_bytes: int) -> None:
+    """Checks what a header declares, before any room is set aside for it."""
+    subject = f"Its array of shape {list(shape)}"
+    limits.DATASET.check(math.prod(shape) * item_bytes, subject, _SPLIT)
+    limits.IMAGES.check(math.prod(shape[:1]), subject, _SPLIT)
+
+
+def _read_npy(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(io.BytesIO(file.read(_NPY_HEADER_BYTES)))
+        _check_array(shape, dtype.itemsize)
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+
+
+def _from_npz(file: io.BufferedIOBase) -> tuple[np.ndarray, np.ndarray | None]:
+    with zipfile.ZipFile(file) as archive:
+        names = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
         def first(*wanted: str) -> np.ndarray | None:
-            return next((archive[names[name]] for name in wanted if name in names), None)
+            return next((_read_npy(archive, names[name]) for name in wanted if name in names), None)
 
         images = first(
             "x_train", "train_images", "images", "x", "arr_0", *[*names] * (len(names) == 1)
         )
         if images is None:
-            raise ValueError(f"it needs an array named x_train or images, and has {archive.files}")
+            raise ValueError(f"it needs an array named x_train or images, and has {list(names)}")
         return np.asarray(images), first("y_train", "train_labels", "labels", "y", "arr_1")
 
 
-def _from_idx(data: bytes) -> np.ndarray:
-    if data[2:3] != b"\x08" or len(data) < 4:
+def _from_idx(file: io.BufferedIOBase) -> np.ndarray:
+    start = file.read(4)
+    if start[2:3] != b"\x08" or len(start) < 4:
         raise ValueError("it is not an IDX file of bytes")
-    shape = np.frombuffer(data, ">u4", data[3], offset=4).tolist()
-    values = np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape))
-    if values.size != math.prod(shape):
-        raise ValueError(f"it should hold {math.prod(shape):,} values, and has {values.size:,}")
-    return values.reshape(shape)
+    shape = np.frombuffer(file.read(4 * start[3]), ">u4", start[3]).tolist()
+    _check_array(shape, 1)
+    size, data = math.prod(shape), bytearray()
+    while len(data) <= size and (chunk := file.read(_CHUNK)):
+        data += chunk
+    if len(data) != size:
+        found = "more" if file.read(1) else f"{len(data):,}"
+        raise ValueError(f"it should hold {size:,} values, and has {found}")
+    return np.frombuffer(data, np.uint8).reshape(shape)
 
 
-def _from_csv(data: bytes) -> tuple[np.ndarray, np.ndarray | None]:
+def _from_csv(file: io.BufferedIOBase) -> tuple[np.ndarray, np.ndarray | None]:
     """A row is an image's pixels, maybe with its label first or last. A header may come first."""
-    lines = data.decode("utf-8-sig").strip().splitlines()
+    size = line_ends = 0
+    while chunk := file.read(_CHUNK):  # Only reading tells how large a compressed file is.
+        size += len(chunk)
+        line_ends += max(chunk.count(b"\n"), chunk.count(b"\r"))
+        for limit, amount in ((limits.DATASET, size), (limits.IMAGES, line_ends)):
+            if amount > limit.most:
+                raise limit.error(f"at least {amount:,}", "It", _SPLIT)
+        if len(chunk) == _CHUNK and b"\n" not in chunk and b"\r" not in chunk:
+            raise limits.CSV_ROW.error(f"at least {_CHUNK:,}", "A row of it")
+    file.seek(0)
+    lines = file.read().decode("utf-8-sig").strip().splitlines()
+    limits.CSV_ROW.check(max(map(len, lines), default=0), "A row of it")
     has_header = bool(lines and re.search("[a-df-z]", lines[0], re.IGNORECASE))
     if not lines[has_header:]:
         raise ValueError("it has no rows")
@@ -175,8 +219,13 @@ def _as_pictures(images: np.ndarray) -> np.ndarray:
     square = images.ndim == 4 and images.shape[1] == images.shape[2] > 1 and images.size
     if not square or images.shape[3] not in (1, 3) or images.dtype.kind not in "buif":
         raise ValueError(f"it needs square grey or RGB images, and has {images.dtype}{list(shape)}")
+    limits.PICTURE.check(images.shape[1] ** 2, "Each image")
     if not (images.min() >= 0 and images.max() <= 255):
         raise ValueError("its pixels must lie from 0 to 1, or from 0 to 255")
     if images.dtype == np.uint8:
         return images
-    return np.asarray(images * (255.0 if images.max() <= 1 else 1.0)).round().astype(np.uint8)
+    scale, result = 255.0 if images.max() <= 1 else 1.0, np.empty(images.shape, np.uint8)
+    count = max(1, _CHUNK // images[0].size)  # As floats, all at once would take 8 times the room.
+    for start in range(0, len(images), count):
+        result[start : start + count] = (images[start : start + count] * scale).round()
+    return result

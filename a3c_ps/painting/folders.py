@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from a3c_ps.downloads import cache_folder
-from a3c_ps.errors import UsageError
+from a3c_ps.errors import LimitError, UsageError
 from a3c_ps.painting.pictures import read_picture
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def picture_paths(folder: Path, most: int) -> list[Path]:
 
 
 def read_pictures(paths: list[Path], side: int) -> np.ndarray:
-    """Leaves out, with a warning, those that cannot be read."""
+    """Leaves out, with a warning, those that cannot be read. One that is too large is an error."""
     stamps = [(str(p.absolute()), p.stat().st_size, p.stat().st_mtime_ns) for p in paths]
     digest = hashlib.sha256(ascii((side, stamps)).encode()).hexdigest()
     cached = cache_folder() / f"pictures-{digest[:16]}.npy"
@@ -44,6 +44,8 @@ def read_pictures(paths: list[Path], side: int) -> np.ndarray:
     for number, path in enumerate(paths, start=1):
         try:
             images.append(read_picture(path, side))
+        except LimitError:
+            raise
         except UsageError as error:
             log.warning("Leaving out an image: %s", error)
         if time.monotonic() - started_at >= (remarks + 1) * _SLOW_SECONDS:

@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from a3c_ps.config.limits import read_small_file
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import UsageError, suggest
 from a3c_ps.painting.strokes import Stroke
@@ -84,12 +85,20 @@ def read_brush(name: str) -> str:
             raise UsageError(f"--brush={name} is no file and no installed brush.{hint}")
         path = installed[name]
     try:
-        brush = json.loads(path.read_bytes())
+        brush = json.loads(read_small_file(path, f"--brush={name}"))
         # The library aborts the process on much that it does not expect.
         return json.dumps(
             {"version": 3, "settings": dict(map(_checked, brush["settings"].items()))}
         )
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        OverflowError,
+    ) as error:
         raise UsageError(f"--brush={name} is not a version 3 .myb brush: {error}.") from None
 
 

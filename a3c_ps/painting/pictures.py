@@ -1,6 +1,7 @@
 """Reads, fits and lays out pictures: [side, side, channels] arrays of uint8, dark on white."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,36 +9,50 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+from a3c_ps.config import limits
 from a3c_ps.errors import UsageError, describe
 
 _CELL = 56  # The least side of a picture in a grid.
 _GAP = 4
 _WHITE_FROM = 224
+_SHRINK = "Save a smaller copy."
 
 
 def read_picture(path: Path, side: int) -> np.ndarray:
     """In colour, upright, on white, and padded with its own edge's colour to a square."""
     try:
-        with Image.open(path) as file:
+        quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+        with quiet, Image.open(path) as file:
             file.draft(None, (side, side))  # A large JPEG is then decoded at a smaller size.
+            subject = f"The {file.width}x{file.height} picture {path}"
+            limits.PICTURE.check(file.width * file.height, subject, _SHRINK)
+            limits.PICTURE_SIDE.check(max(file.size), subject, _SHRINK)
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith("I"):  # 16 bits, which `convert` would clip.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             image = image.convert("RGBA")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:  # Pillow's own limit, which it applies as it opens a file.
+        amount = f"over {2 * (Image.MAX_IMAGE_PIXELS or 0):,}"
+        raise limits.PICTURE.error(amount, f"The picture {path}", _SHRINK) from None
+    except (OSError, ValueError, SyntaxError) as error:
         cause = getattr(error, "strerror", None) or describe(error)
         raise UsageError(f"{path} cannot be read as an image: {cause}.") from None
-    pixels = np.array(image)
-    ink = pixels[pixels[..., 3] > 127, :3]
-    if 0 < len(ink) < image.width * image.height and ink.min() >= _WHITE_FROM:
-        pixels[..., :3] = 255 - pixels[..., :3]  # White ink on nothing would vanish.
-        image = Image.fromarray(pixels)
+    if _has_white_ink(image):  # On nothing, it would vanish.
+        image = image.point([*range(255, -1, -1)] * 3 + [*range(256)])
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     size = [max(1, round(side * each / max(flat.size))) for each in flat.size]
     flat = flat.resize((size[0], size[1]), Image.Resampling.LANCZOS)
     square = Image.new("RGB", (side, side), tuple(map(int, edge_colour(np.asarray(flat)))))
     square.paste(flat, ((side - size[0]) // 2, (side - size[1]) // 2))
     return np.array(square)
+
+
+def _has_white_ink(image: Image.Image) -> bool:
+    """Tells whether some of an RGBA image is transparent, and all the rest is near white."""
+    opaque = np.asarray(image.getchannel("A")) > 127
+    if opaque.all() or not opaque.any():
+        return False
+    return all(np.asarray(image.getchannel(band))[opaque].min() >= _WHITE_FROM for band in "RGB")
 
 
 def edge_colour(pictures: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def read_edits(path: Path, settings: Settings) -> dict[str, Any]:
     """How the file differs from `settings`. A bad edit is a warning, and changes nothing."""
     fields, edits = _live_fields(settings), {}
     try:
-        for argument in read_flagfile(path) if os.path.exists(path) else ():
+        for argument in read_flagfile(path) if os.path.isfile(path) else ():
             flag, _, text = argument.partition("=")
             name = flag.lstrip("-").replace("-", "_").lower()
             if name not in fields:
