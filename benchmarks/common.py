@@ -66,8 +66,8 @@ class Launched:
 
 
 @contextlib.contextmanager
-def launched(logdir: Path, *flags: str, **options: Any) -> Iterator[Launched]:
-    if logdir.exists():
+def launched(logdir: Path, *flags: str, resume: bool = False, **options: Any) -> Iterator[Launched]:
+    if logdir.exists() and not resume:
         sys.exit(f"{logdir} exists. A benchmark needs a new folder.")
     run = Launched(logdir, *flags, **options)
     try:

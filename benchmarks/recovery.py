@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 from common import Launched, launched
 
+from a3c_ps.runs.status import read_status
+
 
 def recover(run: Launched, victims: str) -> float:
     """Kills the tasks whose names start with `victims`."""
@@ -20,8 +22,15 @@ def recover(run: Launched, victims: str) -> float:
             with contextlib.suppress(psutil.Error):
                 process.kill()
     run.until(lambda: len(run.rows("events")) > events)
-    steps, rows = run.rows("events")[-1]["steps"], len(run.rows("metrics"))
-    run.until(lambda: any(row["steps"] > steps for row in run.rows("metrics")[rows:]))
+    event = run.rows("events")[events]
+
+    def has_advanced() -> bool:
+        current = read_status(run.folder)
+        return (
+            current["written_at"] > event["time"] and current["metrics"]["steps"] > event["steps"]
+        )
+
+    run.until(has_advanced)
     return time.monotonic() - start
 
 

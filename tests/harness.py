@@ -70,9 +70,13 @@ class Program:
     def wait(self):
         return self.process.wait(PATIENCE)
 
+    def until(self, condition, what):
+        """Fails at once if the program ends first."""
+        until(lambda: condition() or self.process.poll() is not None, what)
+        assert condition(), f"it ended before {what}"
+
     def says(self, text):
-        until(lambda: text in self.stderr or self.process.poll() is not None, repr(text))
-        assert text in self.stderr
+        self.until(lambda: text in self.stderr, repr(text))
 
     def signal(self, number):
         """As a terminal or a scheduler sends it: to the whole process group."""

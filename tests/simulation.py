@@ -268,7 +268,7 @@ class SimulatedControl:
         ready = wanted and shard.counts["phase"] == Phase.READY
         self._world.sleep(self._world.random.choice([0.01, 0.01, 0.01, 1.5]))
         if ready:
-            shard.weight, shard.applied = shard.weight + float(gradients[0]), shard.applied + 1
+            shard.weight, shard.applied = shard.weight + np.sum(gradients), shard.applied + 1
             if shard is self._shards[0]:
                 shard.counts["steps"] += ROLLOUT
                 shard.counts["updates"] += 1

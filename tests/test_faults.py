@@ -39,12 +39,15 @@ AGENTS = {  # A3C's turn is in test_launch.py.
 @pytest.mark.parametrize("agent", AGENTS)
 def test_each_agent_outlives_its_chief_and_its_ps(lab, agent):
     if agent == "progressive":
-        saved(Solo("toys:Paced-v0", input_norm="scale"), lab.path / "source")
+        saved(
+            Solo("toys:Paced-v0", 1, input_norm="scale", envs_per_worker=1).train(),
+            lab.path / "source",
+        )
     flags = ("--workers=1", "--max_steps=0", "--eval_every=0", "--checkpoint_every=1")
     program = lab.start("launch", lab.logdir, *flags, *AGENTS[agent])
 
     def saves_beyond(updates):
-        until(lambda: (last := lab.checkpoint()) and last.progress.updates > updates, "a save")
+        program.until(lambda: (new := lab.checkpoint()) and new.progress.updates > updates, "saves")
         return lab.checkpoint().progress.updates
 
     saves_beyond(0)
@@ -91,7 +94,7 @@ gymnasium.register("Jackpot-v0", Jackpot)
 @pytest.mark.parametrize("agent", ["a3c", "ppo", "dqn"])
 def test_one_huge_reward_does_not_end_the_run(tmp_path, agent):
     flags = {"workers": 1, "envs_per_worker": 2, "max_steps": 600, "eval_every": 0}
-    flags |= {"input_norm": "scale", "reward_clip": 0} | ({"warm_up": 20} if agent == "dqn" else {})
+    flags |= {"input_norm": "scale"} | ({"warm_up": 20} if agent == "dqn" else {})
     assert a3c_ps.train(a3c_ps.Settings(agent, "Jackpot-v0", **flags), tmp_path).steps >= 600
     for line in (tmp_path / "metrics.jsonl").read_text().splitlines():
         json.loads(line, parse_constant=pytest.fail)

@@ -126,9 +126,7 @@ class RunFolder:
         except (FileNotFoundError, NotADirectoryError):
             raise FolderLostError from None
         if (version := (stat.st_ino, stat.st_mtime_ns, stat.st_size)) != self._config_seen:
-            # A search, so that a slip in an edit of the file does not cost the run its folder.
-            owner = re.search(rb'"run_id"\s*:\s*"(.*?)"', Path(config_file).read_bytes())
-            if not owner or owner[1] != self.run_id.encode():
+            if not _names_run(Path(config_file).read_bytes(), self.run_id):
                 raise FolderLostError
             self._config_seen = version
         return self._path
@@ -255,6 +253,13 @@ class FolderLock:
         if self._is_open:
             self._is_open = False
             os.close(self.descriptor)
+
+
+def _names_run(config: bytes, run_id: str) -> bool:
+    try:
+        return bool(json.loads(config)["run_id"] == run_id)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return run_id.encode() in config  # A slip in an edit must not cost the run its folder.
 
 
 def _is_same_file(path: Path, descriptor: int) -> bool:
