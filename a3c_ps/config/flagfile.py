@@ -59,7 +59,7 @@ def read_flagfile(path: Path) -> tuple[str, ...]:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if wide else "utf-8-sig")
         if "\0" in text:  # No argument can hold one.
-            raise UnicodeError
+            raise UsageError(f"--flagfile={path} holds NUL characters. Save it as UTF-8 text.")
     except OSError as error:
         raise UsageError(f"--flagfile={path} cannot be read: {error.strerror}.") from None
     except UnicodeError:

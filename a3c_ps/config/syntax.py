@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import copy
 import functools
 import json
 import os
@@ -84,6 +85,11 @@ def shallow(text: str) -> None:
 
 def table(text: str) -> dict[Any, Any]:
     """JSON or a Python literal. It is only parsed: nothing in it is ever run."""
+    return copy.deepcopy(_table(text))
+
+
+@functools.lru_cache(maxsize=16)  # Every copy of the settings checks it, and a long one is slow.
+def _table(text: str) -> dict[Any, Any]:
     shallow(text)
     with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         try:
@@ -98,7 +104,7 @@ def table(text: str) -> dict[Any, Any]:
 
 
 def keywords(text: str) -> dict[str, Any]:
-    if not all(isinstance(name, str) for name in table(text)):
+    if not all(isinstance(name, str) for name in _table(text)):
         raise ValueError("""names with their values, such as {"size": 8}""")
     return table(text)
 

@@ -186,7 +186,7 @@ def _from_csv(file: io.BufferedIOBase) -> tuple[np.ndarray, np.ndarray | None]:
     size = line_ends = 0
     while chunk := file.read(_CHUNK):  # Only reading tells how large a compressed file is.
         size += len(chunk)
-        line_ends += max(chunk.count(b"\n"), chunk.count(b"\r"))
+        line_ends += chunk.count(b"\n") or chunk.count(b"\r")
         for limit, amount in ((limits.DATASET, size), (limits.IMAGES, line_ends)):
             if amount > limit.most:
                 raise limit.error(f"at least {amount:,}", "It", _SPLIT)
