@@ -77,7 +77,7 @@ class Process:
         self.pid = next(world.pids)
         self.code, self.frozen, self.parked = None, 0, []
         self.clock, self.shutdown, self.beats = SimulatedClock(world), Shutdown(), Heartbeat()
-        self.said = []
+        self.said, self.locks = [], []
         world.processes.append(self)
         self.start_thread(lambda: self.end(function(self)))
 
@@ -89,6 +89,8 @@ class Process:
     def end(self, code):
         if self.code is None:
             self.code = code
+            for lock in self.locks:
+                lock.close()
             for child in [each for each in self.world.processes if each.parent is self]:
                 child.kill()
 
@@ -483,8 +485,8 @@ class World(logging.Handler):
             for thread in self.threads:
                 with contextlib.suppress(BaseException):
                     thread.throw()
-            for run in self.runs:
-                run.close()
+            for each in [*self.runs, *(lock for p in self.processes for lock in p.locks)]:
+                each.close()
 
     def _launch(self, user):
         """Repeats the command, as a user would after anything but a lasting fault."""
@@ -524,29 +526,33 @@ class World(logging.Handler):
     def _wait(self, process):
         while process.code is None:
             self.sleep(1)
-        for run in self.runs:  # The kernel frees a dead process's lock.
-            if run.owner is process:
-                run.lock.close()
         return process.code
 
     def _must_repeat(self, code):
         self.note(f"exit {code}")
-        if code == Exit.USAGE or (code == Exit.FAILED and not self.strikes(self.lasting)):
-            require({"io error", "full disk"} & set(self.faults), "a passing fault fails no run")
+        is_explained = self.strikes(self.lasting) and LASTING_FAULTS[self.lasting] in self._said()
+        if code == Exit.USAGE or (code == Exit.FAILED and not is_explained):
+            # A command cannot find a folder that moves while it starts.
+            excuses = {"io error", "full disk", *["move"] * (code == Exit.USAGE)}
+            require(excuses & set(self.faults), "a run fails only for a cause that it names")
             self._excuse()
             return True
         return code not in (Exit.FINISHED, Exit.FAILED)
+
+    def _said(self):
+        return "\n".join(self.history)
 
     def _launcher(self, process):
         return Launcher(OPTIONS, Starter(process), process.clock, process.shutdown, lambda: None)
 
     def _supervise(self, process, action):
         try:
-            run = open_run(self.flags, FolderOptions(logdir=str(self.logdir)))
+            where = FolderOptions(logdir=str(self.logdir))
+            run = open_run(self.flags, where, by_scheduler=not self.is_launched)
         except (RunError, UsageError) as error:
             self.note(str(error))
             return Exit.USAGE
-        self.runs.append(types.SimpleNamespace(owner=process, lock=run.lock, close=run.close))
+        self.runs.append(run)
         if run.limit_met and self.is_launched:
             return Exit.FINISHED
         return action(self._launcher(process), run)
@@ -689,9 +695,8 @@ class World(logging.Handler):
             require(not any(old.iterdir()), "no task writes where the folder used to be")
         if self.lasting:
             require(code == Exit.FAILED, "a lasting fault fails the run")
-            words = LASTING_FAULTS[self.lasting]
-            said = final["reason"] if self.is_launched and not had_disk_fault else str(self.history)
-            require(words in said, "a failed run names the cause")
+            if self.is_launched and not had_disk_fault:
+                require(LASTING_FAULTS[self.lasting] in final["reason"], "the status has the cause")
             return
         if self.damaged:
             return
@@ -724,6 +729,10 @@ def simulate(seed):
         real_replace(path, target)
         world.on_rename(target)
 
+    def take_lock(descriptor, real=folder.FolderLock):
+        world.current.locks.append(real(descriptor))  # The kernel frees it with its process.
+        return world.current.locks[-1]
+
     log = logging.getLogger("a3c_ps")
     in_memory = "/dev/shm" if os.path.isdir("/dev/shm") else None
     with tempfile.TemporaryDirectory(dir=in_memory) as root, contextlib.ExitStack() as stack:
@@ -732,7 +741,8 @@ def simulate(seed):
         for owner, changes in (
             (Path, {"open": open_file, "replace": replace}),
             (files, {"time": clock, "_last_warned": {}}),
-            (folder, {"_LIBRARIES": ()}),  # Looking up their versions takes as long as a schedule.
+            # Looking up the libraries' versions takes as long as a schedule.
+            (folder, {"_LIBRARIES": (), "FolderLock": take_lock}),
             (log, {"handlers": [world], "propagate": False}),
         ):
             stack.enter_context(mock.patch.multiple(owner, **changes))

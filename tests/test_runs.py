@@ -217,7 +217,7 @@ def test_a_claimed_folder_is_followed_and_another_runs_is_left_alone(tmp_path):
 def test_a_repeated_reset_acts_once_wherever_the_tasks_move(tmp_path):
     def start(**flags):
         where = FolderOptions(logdir=str(tmp_path), reset=True)
-        run = open_run({"env": "CartPole-v1", **flags}, where, reset_once=True)
+        run = open_run({"env": "CartPole-v1", **flags}, where, by_scheduler=True)
         run.close()
         return run.config.run_id
 

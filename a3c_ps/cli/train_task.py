@@ -67,7 +67,7 @@ def _run_chief(
 
     given = {**given, "ps": len(task.ps_hosts)}
     try:
-        run = open_run(given, where, wait_for_lock=wait_for_lock, reset_once=True)
+        run = open_run(given, where, wait_for_lock=wait_for_lock, by_scheduler=True)
     except ExitError as ending:
         return ending.code
     starter = ForkServer([task.role], run.lock)

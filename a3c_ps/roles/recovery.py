@@ -103,6 +103,9 @@ class Recovery:
         agent = create_agent(published.settings)
         store, steps = control.open_store(agent.layout()), control.read("steps")
         progress.add_unwatched_time(self._context.clock.wall() - notes["time"], steps)
+        with contextlib.suppress(OSError):  # The last row may be newer than the notes.
+            row = files.retrying(lambda: next(rows.newest_rows(self._folder.metrics), {}))
+            progress.seconds = max(progress.seconds, row.get("seconds", 0))
         progress.steps, progress.updates = steps, control.read("updates")
         control.mark(Phase.READY, generation)
         self._folder.record("adopt", steps=steps, updates=progress.updates)

@@ -11,7 +11,6 @@ import json
 import logging
 import math
 import re
-import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -272,7 +271,7 @@ class Checkpoints:
             path = write(spare)
         with files.tolerating(_BEST):
             self._known[name] = _Known(_version_of(path), checkpoint.progress, True)
-            self._update_best(path, checkpoint.progress)
+            self._update_best(checkpoint)
         with files.tolerating("the list of checkpoints"):
             self._prune(settings)
         return path
@@ -293,7 +292,8 @@ class Checkpoints:
             return "another run's"
         return "diverged" if largest_weight(checkpoint.tensors) >= DIVERGED_WEIGHT else None
 
-    def _update_best(self, path: Path, progress: Progress) -> None:
+    def _update_best(self, checkpoint: Checkpoint) -> None:
+        progress = checkpoint.progress
         if progress.score is None:
             return
         with contextlib.suppress(FileNotFoundError):
@@ -302,8 +302,8 @@ class Checkpoints:
                 is_better = (len(progress.scores), progress.score) > (len(best.scores), best.score)
                 if not is_better or progress.episodes < progress.scores_valid_from:
                     return
-        with path.open("rb") as source, files.replacing(self.best) as target:
-            shutil.copyfileobj(source, target)
+        with files.replacing(self.best) as file:
+            _write_archive(file, checkpoint, self._run_id)
         self._known[_BEST] = _Known(_version_of(self.best), progress, True)
 
     def _usable(self) -> dict[Path, Progress]:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import logging
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -29,7 +30,7 @@ def open_run(
     options: FolderOptions,
     check: Callable[[Settings], None] = lambda settings: None,
     wait_for_lock: Callable[[RunFolder], FolderLock] | None = None,
-    reset_once: bool = False,
+    by_scheduler: bool = False,
 ) -> Run:
     """Raises UsageError before anything on disk has changed.
 
@@ -38,7 +39,8 @@ def open_run(
         options: which folder, and whether to start over.
         check: a slow check, which runs once the settings have passed.
         wait_for_lock: takes over when another process has the folder; by default that is an error.
-        reset_once: a scheduler repeats this command, so its --reset acts only the first time.
+        by_scheduler: a scheduler may repeat this command. So its --reset acts only the first time,
+            and a run that was finishing after `a3c-ps stop` goes on finishing.
     """
     folder = RunFolder(options.logdir or default_logdir(given))
     stored = folder.read_config()
@@ -47,7 +49,7 @@ def open_run(
             f"{folder.path} holds no run, but has {foreign[0].relative_to(folder.path)}, which a "
             "run would overwrite. Choose another --logdir."
         )
-    repeated = bool(options.reset and reset_once and stored and _has_reset(given, stored))
+    repeated = bool(options.reset and by_scheduler and stored and _has_reset(given, stored))
     resumed = None if options.reset and not repeated else stored
     edits = read_edits(folder.live_flags, resumed.settings) if resumed else {}
     settings, protocols = resolve({**edits, **given}, resumed.settings if resumed else None)
@@ -55,7 +57,7 @@ def open_run(
         config = dataclasses.replace(resumed, settings=settings)
     else:
         settings = setup_of(type(settings)).attach(settings, folder.path)
-        reset_by = _digest(given) if options.reset and reset_once else ""
+        reset_by = _digest(given) if options.reset and by_scheduler else ""
         config = RunConfig(settings, reset_by=reset_by, replaces=stored.run_id if stored else "")
     check(settings)
 
@@ -69,11 +71,12 @@ def open_run(
         lock = wait_for_lock(folder)
     if folder.read_config() != stored:  # Its last holder changed it meanwhile.
         lock.close()
-        return open_run(given, options, check, wait_for_lock, reset_once)
+        return open_run(given, options, check, wait_for_lock, by_scheduler)
 
+    is_stopping = by_scheduler and config == stored and _is_stopping(folder)
     try:
         checkpoint = Checkpoints(folder, config.run_id).to_resume() if resumed else None
-        _prepare(folder, config, stored, resumed is not None)
+        _prepare(folder, config, stored, resumed is not None, is_stopping)
     except BaseException:
         lock.close()
         raise
@@ -85,6 +88,8 @@ def open_run(
         log.info("%s.", protocol)
     if resumed:
         folder.record_changes(resumed.settings, settings)
+    if is_stopping:
+        return Run(folder, config, lock, "stop")
     limit_met = None
     if checkpoint:
         progress = checkpoint.progress
@@ -104,10 +109,19 @@ def open_run(
     return Run(folder, config, lock, limit_met)
 
 
-def _prepare(folder: RunFolder, config: RunConfig, stored: RunConfig | None, resumes: bool) -> None:
+def _is_stopping(folder: RunFolder) -> bool:
+    """The chief deletes a request to stop only after the run's last evaluation."""
+    is_finished = status.read_status(folder)["state"] == status.FINISHED
+    return is_finished and os.path.exists(folder.stop_request)
+
+
+def _prepare(
+    folder: RunFolder, config: RunConfig, stored: RunConfig | None, resumes: bool, is_stopping: bool
+) -> None:
     try:
         for path in folder.own_files():
-            if not resumes or files.PARTIAL in path.name or path == folder.stop_request:
+            is_stale_request = path == folder.stop_request and not is_stopping
+            if not resumes or files.PARTIAL in path.name or is_stale_request:
                 path.unlink()
         if config != stored:
             files.retrying(lambda: folder.write_config(config))
