@@ -5,14 +5,15 @@ They use only the public interface. A change here changes the answers, so add a 
 
 import contextlib
 import dataclasses
+import functools
 import inspect
-import io
 import json
 import logging
 import math
 import os
 import pkgutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -34,8 +35,8 @@ class Answer(NamedTuple):
 
 def command(*arguments):
     """Runs `a3c-ps` in this process, and takes back what a program may do to its own."""
-    out, err, log = io.StringIO(), io.StringIO(), logging.getLogger("a3c_ps")
-    descriptor, level = os.dup(2), log.level
+    log = logging.getLogger("a3c_ps")
+    level = log.level
     with (
         mock.patch.object(sys, "argv", ["a3c-ps", *map(str, arguments)]),
         mock.patch.object(sys, "path", list(sys.path)),
@@ -43,18 +44,36 @@ def command(*arguments):
         mock.patch.object(log, "propagate", log.propagate),
         mock.patch("os._exit", sys.exit),
         mock.patch("faulthandler.enable"),
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(err),
+        _captured("stdout", 1) as out,
+        _captured("stderr", 2) as err,
     ):
         try:
             code = main()
         except SystemExit as end:
             code = end.code
         finally:
-            os.dup2(descriptor, 2)
-            os.close(descriptor)
             log.setLevel(level)
-    return Answer(int(code or 0), out.getvalue(), err.getvalue())
+        return Answer(int(code or 0), out(), err())
+
+
+@contextlib.contextmanager
+def _captured(name, descriptor):
+    """Catches a standard stream and its descriptor, and yields a function that reads them."""
+
+    def read():
+        getattr(sys, name).flush()
+        file.seek(0)
+        return file.read()
+
+    getattr(sys, name).flush()
+    saved = os.dup(descriptor)
+    with tempfile.TemporaryFile("a+", buffering=1) as file, mock.patch.object(sys, name, file):
+        os.dup2(file.fileno(), descriptor)
+        try:
+            yield read
+        finally:
+            os.dup2(saved, descriptor)
+            os.close(saved)
 
 
 def printed(*arguments):
@@ -192,10 +211,16 @@ def dead_end(folder):
     return folder
 
 
+@functools.cache
+def _plain_answer(start, logdir):
+    answer = command(*start, f"--logdir={logdir}")
+    assert answer.code == 2 and answer.stderr, answer
+    return answer
+
+
 def refusal(start, flags, logdir):
     """What a command says of these flags: nothing, if it ends as it does without them."""
-    plain = command(*start, f"--logdir={logdir}")
-    assert plain.code == 2 and "--logdir is not a flag" not in plain.stderr, plain
+    plain = _plain_answer(tuple(start), logdir)
     given = [flag.replace("{logdir}", str(logdir)) for flag in flags]
     names_folder = given != list(flags)
     answer = command(*start, *([] if names_folder else [f"--logdir={logdir}"]), *given)

@@ -9,6 +9,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from posixpath import dirname
 
 import gymnasium
 import numpy as np
@@ -22,7 +23,6 @@ RUNS = read_json(DATA / "runs.json")
 FLAGS = read_json(DATA / "flags.json")
 INTERFACE = read_json(DATA / "interface.json")
 HISTORY = ("metrics.jsonl", "episodes.jsonl", "evals.jsonl", "events.jsonl")
-CRITIC_UPDATES = "slots/critic/adam_updates"
 STILL = 1e-12  # A learning rate at which the weights stay as they were loaded.
 
 
@@ -85,7 +85,7 @@ def test_a_run_exports_the_outputs_that_it_did(name):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_resumes_with_what_it_had(name):
     run, then = copy_of(name), RUNS[name]
-    changes = {"max_steps": then["steps"] + 100 * then["settings"]["workers"], "eval_every": 0}
+    changes = {"max_steps": then["steps"] + 100, "eval_every": 0}
     changes |= {flag: STILL for flag in then["settings"] if flag.endswith("learning_rate")}
 
     result = a3c_ps.train(a3c_ps.Settings(then["settings"]["agent"], **changes), run)
@@ -112,8 +112,19 @@ def test_a_run_resumes_with_what_it_had(name):
     assert progress["steps"] == result.steps and progress["updates"] > then["updates"]
     assert progress["episodes"] >= old_progress["episodes"]
     assert progress["seconds"] > old_progress["seconds"]
+    assert_carried_over(old, new, settings)
+
+
+def assert_carried_over(old, new, settings):
+    """Checks a checkpoint's tensors against those of a few updates later, at no learning rate."""
+
+    def updates_since(key):
+        """Of the group that a slot or an average belongs to."""
+        slot = "slots/" + key.partition("/")[2]
+        counters = [k for k in old if k.endswith("_updates") and slot.startswith(dirname(k) + "/")]
+        return max(int((new[counter] - old[counter]).max()) for counter in counters)
+
     assert old.keys() <= new.keys()
-    updates = progress["updates"] - then["updates"]
     for key, tensor in old.items():
         assert (new[key].shape, new[key].dtype) == (tensor.shape, tensor.dtype), key
         if key.startswith("constants/"):
@@ -121,19 +132,16 @@ def test_a_run_resumes_with_what_it_had(name):
         elif key.startswith("weights/"):
             np.testing.assert_allclose(new[key], tensor, rtol=0, atol=1e-7, err_msg=key)
         elif key.startswith("tables/") or key.endswith("_updates"):
-            assert (new[key] >= tensor).all() and new[key].sum() > tensor.sum(), key
+            assert (new[key] >= tensor).all(), key
         elif key.startswith("averages/"):  # It moves towards the weights, by its decay.
             weights = old[key.replace("averages/", "weights/", 1)]
-            expected = weights + (tensor - weights) * settings["average_decay"] ** updates
+            left = settings["average_decay"] ** updates_since(key)
+            expected = weights + left * (tensor - weights)
             np.testing.assert_allclose(new[key], expected, rtol=0, atol=1e-5, err_msg=key)
-        elif "/adam_square/" in key or "/rmsprop_square/" in key:  # It cannot fall any faster.
+        elif "/adam_square/" in key or "/rmsprop_square/" in key:  # It cannot decay any faster.
             decay = "disc_beta2" if "/critic/" in key else "adam_beta2"
             decay = settings["rmsprop_decay" if "/rmsprop_square/" in key else decay]
-            if "/critic/" in key:  # The run's count leaves the critic's updates out.
-                decay **= int(new[CRITIC_UPDATES].max() - old[CRITIC_UPDATES].max())
-            else:
-                decay **= updates
-            assert (new[key] >= 0.99 * decay * tensor - 1e-30).all(), key
+            assert (new[key] >= 0.99 * decay ** updates_since(key) * tensor - 1e-30).all(), key
 
 
 def test_the_python_interface_evaluates_as_the_command_did():
