@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from harness import as_json, until
 from inprocess import Solo, settings_for
+from toys import Chain
 
 from a3c_ps.agents.dqn.frozen import current_members
 from a3c_ps.cluster.layout import member_stamps, under
@@ -48,11 +49,16 @@ def trained(env, steps, **given):
         {"mode": "shared", "double_q": True, "n_steps": 2, "loss": "quadratic"},
         {"mode": "shared", "tightening": True},
         {"mode": "ensemble", "tightening": True, "one_bound": False, "neighbour_choice": "sampled"},
-        {"preset": "reference", "workers": 2, "replay_size": 5000, "dense_activation": "relu"},
+        {"preset": "reference", "workers": 2, "dense_activation": "relu"},
     ],
 )
-def test_it_learns(given):
-    assert trained(MATCH, 3000, **given).score(30) > 9
+def test_it_learns_the_values_of_a_chain(given):
+    steady = {"epsilon_schedule": "0:1,0.5:0.02", "learning_rate_schedule": "linear"}
+    job = trained("toys:Chain-v0", 2000, **given | steady | {"discount": 0.8, "replay_size": 600})
+    values = values_of(job, Chain.states)
+    assert values.argmax(axis=1).tolist() == [0, 1, 0, 1]
+    np.testing.assert_allclose(values.max(axis=1), Chain.values(0.8), atol=0.05)
+    assert job.score(100) > 0.3  # Chance is 1 in 16, and a random first action halves the best.
 
 
 def test_pixels_are_learnt_from():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from harness import until
 from inprocess import Solo
+from toys import Chain
 
 from a3c_ps.agents.a3c import Learner as A3CLearner
 from a3c_ps.agents.exploration import COUNTS, CountBonus
@@ -21,12 +22,21 @@ QUICK = {"discount": 0.5, "t_max": 16, "batch_size": 128, "learning_rate": 0.005
     [
         {"trust_region": True, "clip_value": True},
         {"sampling": "episode", "replay_ratio": 3},
-        {"sampling": "window", "window_size": 8},
+        {"sampling": "window", "window_size": 8, "window_floor": 1.0, "window_draws": 3},
     ],
     ids=str,
 )
-def test_every_way_to_sample_learns(flags):
-    assert Solo("toys:Match-v0", 5000, agent="ppo", **QUICK, **flags).train().score(40) > 8.5
+def test_every_way_to_sample_learns_the_values_of_a_chain(flags):
+    # Rollouts that end within a game, and a low lambda, make the targets lean on the bootstrap.
+    chain = {"discount": 0.8, "gae_lambda": 0.5, "t_max": 3, "envs_per_worker": 32, "passes": 3}
+    steady = {"learning_rate": 0.003, "learning_rate_schedule": "linear", "batch_size": 64}
+    job = Solo(
+        "toys:Chain-v0", 4000, agent="ppo", reward_scale=1.0, **chain | steady | flags
+    ).train()
+    assert job.score(40) > 0.8  # Chance is 1 in 16.
+    policy = job.agent.policy
+    _, values, _ = policy(Chain.states[:, None], policy.initial_state(4))
+    np.testing.assert_allclose(values, Chain.values(0.8), atol=0.12)
 
 
 @pytest.mark.parametrize("env", ["toys:Aim-v0", "toys:Pair-v0"])
@@ -173,7 +183,12 @@ def test_a_running_cluster_takes_edits_and_shrugs_off_bad_ones(lab):
 
 def test_whims_find_a_reward_that_dithering_does_not():
     given = {"agent": "ppo", "envs_per_worker": 8, "t_max": 32, "passes": 2, "learning_rate": 0.02}
-    assert Solo("toys:Road-v0", 20_000, drought_steps=2000, **given).train().score(20) > 0.8
+    whims, dithering = (
+        Solo("toys:Road-v0", 8000, drought_steps=steps, whim_steps=60, **given).train()
+        for steps in (200, 0)
+    )
+    assert whims.score(20) > 0.8
+    assert not any(episode.score for episode in dithering.episodes)
 
 
 def test_whims_begin_only_after_a_drought_and_pass():

@@ -141,8 +141,13 @@ def test_unrolling_recurrent_columns_equals_stepping_them(tmp_path):
     np.testing.assert_allclose(values, rollout.values.ravel(), atol=1e-5)
 
 
-def test_a_progressive_network_learns(match):
-    assert Solo("toys:Pair-v0", 15_000, columns=match[1], learning_rate=0.01).train().score() > 9
+def test_a_blind_column_learns_through_its_laterals(match):
+    """Two tanh layers of zeros pass no gradient to each other, so the new column never sees."""
+    solo = Solo("toys:Pair-v0", 10_000, columns=match[1], learning_rate=0.01)
+    own = [f"weights/policy/dense_{layer}/kernel" for layer in (0, 1)]
+    solo.store.write(solo.first | {name: np.zeros_like(solo.first[name]) for name in own})
+    assert solo.train().score() > 6  # Blind play scores 3.3 at most.
+    assert not any(solo.store.read()[name].any() for name in own)
 
 
 @pytest.mark.parametrize("scale", [1.0, -0.1])

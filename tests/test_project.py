@@ -2,25 +2,54 @@
 
 import ast
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
 
+import tensorflow as tf
 from harness import ROOT
 
-
-def imports():
-    for path in (ROOT / "a3c_ps").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                yield path, node.module
-            elif isinstance(node, ast.Import):
-                yield from ((path, alias.name) for alias in node.names)
+INTERNAL_MODULE = re.compile(r"(tensorflow|tf)\.(python\b|_(?!_version))|keras\.src\b")
 
 
-def test_one_file_uses_tensorflow_internals():
-    users = {path.name for path, module in imports() if module.startswith("tensorflow.python")}
-    assert users == {"remote.py"}
+def internal_attributes():
+    """Finds what TensorFlow's traced functions have beyond their documented interfaces."""
+    concrete = tf.function(lambda: 0).get_concrete_function()
+    types = tf.types.experimental
+    public = {*dir(types.ConcreteFunction), *dir(types.AtomicFunction)}
+    # A single word, such as `name`, is as likely to be an attribute of something else.
+    return {name for name in {*dir(concrete), *dir(concrete.inference_fn)} - public if "_" in name}
+
+
+def internals_in(source, attributes):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (package + alias.name for alias in node.names)
+            yield from (name.split(".")[-1] for name in names if INTERNAL_MODULE.match(name))
+        elif isinstance(node, ast.Attribute):
+            owner = getattr(node.value, "id", "")
+            is_internal = node.attr in attributes or INTERNAL_MODULE.match(f"{owner}.{node.attr}")
+            if is_internal and owner != "self":
+                yield node.attr
+
+
+def test_tensorflows_internals_are_used_only_where_we_know_of_them():
+    """These are what to try first with a new version of TensorFlow."""
+    attributes = internal_attributes()
+    assert {
+        (path.name, name)
+        for path in (ROOT / "a3c_ps").rglob("*.py")
+        for name in internals_in(path.read_text(), attributes)
+    } == {
+        ("remote.py", "BaseResourceVariable"),
+        ("remote.py", "captured_inputs"),
+        ("remote.py", "structured_outputs"),
+        ("export.py", "structured_outputs"),
+        ("compiled.py", "call_preflattened"),
+        ("compiled.py", "captured_inputs"),
+    }
 
 
 def test_generated_files_are_current():

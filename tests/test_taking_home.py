@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import pickle
+import statistics
 import sys
 
 import cv2
@@ -19,9 +20,9 @@ from a3c_ps.agents.spiral.studio import Studio
 from a3c_ps.config.reading import PolicyOptions
 from a3c_ps.errors import UsageError
 from a3c_ps.rl.scores import confidence_interval
-from a3c_ps.runs import files
 from a3c_ps.runs.board import Board
 from a3c_ps.runs.folder import RunFolder
+from a3c_ps.runs.rows import append_rows
 from a3c_ps.runtime.export import write_export
 from a3c_ps.runtime.saved import open_saved
 
@@ -56,10 +57,20 @@ def pong(tmp_path_factory):
 
 
 def test_the_interval_holds_the_true_mean_about_as_often_as_it_says():
-    random = np.random.default_rng(0)
-    low, high = confidence_interval(scores := random.normal(0, 10, 400))
-    assert low < scores.mean() < high
-    assert high - low == pytest.approx(2 * 1.96 * 10 / 20, rel=0.15)
+    """A normal sample's mean is independent of its residuals, and the interval moves with it.
+
+    So one interval gives the exact coverage among all samples that have those residuals.
+    """
+    random, coverages = np.random.default_rng(0), []
+    for mean, spread, count in ((0, 10, 400), (-21, 0.5, 100), (5000, 300, 200)):
+        draws = random.normal(size=count)
+        scores = mean + spread * (draws - draws.mean()) / draws.std(ddof=1)
+        low, high = confidence_interval(scores)
+        error = statistics.NormalDist(0, spread / count**0.5)  # Of a sample's mean.
+        misses = error.cdf(mean - high), 1 - error.cdf(mean - low)
+        assert misses == pytest.approx((0.025, 0.025), abs=0.012)
+        coverages.append(1 - sum(misses))
+    assert np.mean(coverages) == pytest.approx(0.95, abs=0.01)
 
 
 def test_eval_records_each_game_and_counts_those_it_cut(lab, pong):
@@ -187,7 +198,7 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(lab):
             {"steps": 10 * t, "seconds": t, "score": slope * t, "steps_per_second": 10}
             for t in range(3 + seed)
         ]
-        files.append_rows(folder.metrics, rows)
+        append_rows(folder.metrics, rows)
         for event in ["load"] * (1 + seed):
             folder.record(event, steps=10)
     (folder.videos / "step-000000000020.webm").write_bytes(b"film")

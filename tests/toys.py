@@ -118,6 +118,34 @@ class Road(Forever):
         return np.ones(1, np.float32), float(self.place == 25), self.place == 25, False, {}
 
 
+class Chain(gymnasium.Env):
+    """Four steps forward pay 1 at the end, and any other step ends the game with nothing.
+
+    The way forward is action 0, 1, 0, 1. Only a correct bootstrap gives the states their `values`.
+    """
+
+    observation_space = spaces.Box(0, 1, (4,))
+    action_space = spaces.Discrete(2)
+    states = np.eye(4, dtype=np.float32)
+
+    @staticmethod
+    def values(discount):
+        """Returns each state's value under the best policy."""
+        return discount ** np.arange(3, -1, -1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return self.states[0], {}
+
+    def step(self, action):
+        if action != self.place % 2:
+            return self.states[self.place], 0.0, True, False, {}
+        self.place += 1
+        done = self.place == 4
+        return self.states[self.place % 4], float(done), done, False, {}
+
+
 class ThreeLives(gymnasium.Env):
     """Pays 5 per step, and loses a life every second step. It shows the time."""
 
@@ -220,6 +248,7 @@ for toy in (
     Match,
     Paced,
     Memory,
+    Chain,
     ThreeLives,
     Lamp,
     Daylight,
