@@ -119,11 +119,13 @@ class MetricsAggregator:
     def _add_time(self, reply: Reply) -> None:
         """Counts the time since the last call as training time, unless the run stood still."""
         progress, before, self._added_at = self._progress, self._added_at, self._clock.now()
-        # While only the chief was suspended, the workers went on.
-        progress.add_unwatched_time(self._clock.suspended - self._suspended, reply.steps)
+        watched, unwatched = self._added_at - before, self._clock.suspended - self._suspended
+        if watched > self._stall_timeout:  # The chief's call has waited for a suspended ps.
+            watched, unwatched = 0.0, unwatched + watched
+        progress.add_unwatched_time(unwatched, reply.steps)  # The workers may have gone on.
         self._suspended, self._is_paused = self._clock.suspended, reply.phase is not Phase.READY
         if reply.steps > progress.steps or (self.membership.is_learning and not self._is_paused):
-            progress.seconds += self._added_at - before
+            progress.seconds += watched
 
     def _write_status(self, state: str, row: rows.Row, reason: str | None) -> None:
         workers = [
