@@ -65,6 +65,7 @@ spec:
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false
+          terminationGracePeriodSeconds: 120
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001
@@ -166,6 +167,7 @@ spec:
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false
+          terminationGracePeriodSeconds: 120
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001
@@ -228,6 +230,7 @@ spec:
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false
+          terminationGracePeriodSeconds: 120
           securityContext:
             runAsNonRoot: true
             runAsUser: 10001
