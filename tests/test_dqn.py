@@ -166,7 +166,7 @@ def test_another_network_is_another_game():
     ("given", "words"),
     [
         ({"worker_settings": "{0: dict(seed=1)}"}, "must be JSON or a Python literal"),
-        ({"worker_settings": "[" * 1000}, "must be JSON or a Python literal"),
+        ({"worker_settings": "[" * 1000}, "must be nested at most 50 levels deep"),
         ({"worker_settings": "{-1: {}}"}, "must be JSON or a Python literal"),
         ({"worker_settings": "{2: {}}"}, "worker 2: --workers=2"),
         ({"worker_settings": "{0: {'sed': 1}}"}, "sed is not a flag. Did you mean seed"),

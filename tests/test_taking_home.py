@@ -224,8 +224,10 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(lab):
 
 
 def test_tensorboard_reads_the_settings_as_hparams(tmp_path):
-    Board(tmp_path, 0).settings({"agent": "ppo", "learning_rate": 0.5, "crop": None}, "a run")
-    events = EventAccumulator(str(tmp_path))
+    folder = RunFolder(tmp_path)
+    folder.make_directories()
+    Board(folder, 0).settings({"agent": "ppo", "learning_rate": 0.5, "crop": None}, "a run")
+    events = EventAccumulator(str(folder.tensorboard))
     events.Reload()
     content = events.PluginTagToContent(metadata.PLUGIN_NAME)[metadata.SESSION_START_INFO_TAG]
     start = metadata.parse_session_start_info_plugin_data(content)
