@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "a3c_ps/version.py").read_text())[0]
-# Bounded above because compiled.py, remote.py and opening.py use undocumented parts.
+# Bounded above because tf_compat.py uses undocumented parts.
 TENSORFLOW = ">=2.22,<2.23"
 
 setup(
@@ -16,7 +16,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["a3c_ps", "a3c_ps.*"]),
-    package_data={"a3c_ps": ["py.typed", "reports/*.jinja"]},
+    package_data={"a3c_ps": ["py.typed", "report/*.jinja"]},
     install_requires=[
         "absl-py>=2.1",
         "ale-py>=0.12.1",
@@ -28,6 +28,7 @@ setup(
         "numpy>=2.2",
         "opencv-python-headless>=4.10",
         "pillow>=10",
+        "pooch>=1.8",
         "psutil>=6",
         "pygame-ce>=2.5",
         "pyyaml>=6",

@@ -1,9 +1,10 @@
 """Asynchronous deep reinforcement learning on a TensorFlow parameter-server cluster.
 
 The public interface is the `a3c-ps` command, its flags, the run folder, exports, and the Python
-names in `__all__` here. Every submodule is internal.
+names in `__all__` here and in `a3c_ps.agent_api`. Every other submodule is internal.
 """
 
+from a3c_ps import compat  # noqa: F401  First, since it must see the other modules being imported.
 from a3c_ps.api import Evaluation, Policy, Result, Settings, evaluate, load_policy, train
 from a3c_ps.errors import RunError, UsageError
 from a3c_ps.version import __version__

@@ -7,21 +7,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from a3c_ps import host
 from a3c_ps.config.fields import flags_of, parse_values
 from a3c_ps.config.limits import MAX_SAMPLES
-from a3c_ps.config.options import FolderOptions, HostOptions
-from a3c_ps.config.reading import PolicyOptions, ProtocolOptions
-from a3c_ps.config.registry import settings_class
+from a3c_ps.config.options import FolderOptions, HostOptions, PolicyOptions, ProtocolOptions
+from a3c_ps.config.resolve import settings_class
 from a3c_ps.config.settings import RunSettings
 from a3c_ps.errors import Exit, RunError, UsageError
-from a3c_ps.runs import status
-from a3c_ps.supervisor import host
-from a3c_ps.supervisor.heartbeat import Shutdown
+from a3c_ps.heartbeat import Shutdown
+from a3c_ps.rundir import status
 
 if TYPE_CHECKING:
     import gymnasium
 
-    from a3c_ps.runtime.saved import SavedRun
+    from a3c_ps.agents.saved import SavedRun
 
 Value = bool | int | float | str | os.PathLike[str] | Sequence[Any] | Mapping[Any, Any] | None
 
@@ -73,21 +72,23 @@ class Policy:
     """Plays one game at a time. `load_policy` makes one."""
 
     def __init__(self, saved: "SavedRun") -> None:
+        from a3c_ps.agents.interface import SingleEnvPolicy
+
         self.steps: int = saved.checkpoint.progress.steps
-        self._pilot = saved.agent().pilot(saved.checkpoint.tensors, saved.game)
-        self._random = saved.random(saved.game)
+        self._policy = SingleEnvPolicy(saved.agent(), saved.checkpoint.tensors)
+        self._random = saved.random()
 
     def make_env(self, render: bool = False) -> "gymnasium.Env[Any, Any]":
         """The environment as the run played it, with its frame skip and limits."""
-        return self._pilot.make_env(render)
+        return self._policy.make_env(render)
 
     def reset(self) -> None:
         """Forgets earlier frames and the recurrent state. Call it before each game."""
-        self._pilot.reset()
+        self._policy.reset()
 
     def act(self, observation: Any) -> Any:
         """Takes the environment's own observation, and returns an action for its `step`."""
-        return self._pilot.act(observation, self._random)
+        return self._policy.act(observation, self._random)
 
 
 def train(
@@ -101,12 +102,12 @@ def train(
         KeyboardInterrupt: once the run is saved.
     """
     host.prepare_environment()
-    from a3c_ps.runs.progress import progress_logger
-    from a3c_ps.runtime.memory import check_this_host
-    from a3c_ps.runtime.prepare import open_run
+    from a3c_ps.config.resolve import check_this_host
+    from a3c_ps.rundir.prepare import open_run
+    from a3c_ps.rundir.status import progress_logger
 
     options = flags_of(settings.flags, HostOptions)
-    flags = {name: value for name, value in settings.flags.items() if name not in options}
+    flags = flags_of(settings.flags, settings_class(settings.flags.get("agent", "a3c")))
     where = FolderOptions(logdir=None if logdir is None else os.fspath(logdir), reset=reset)
     code: int = Exit.FINISHED
     with contextlib.closing(open_run(flags, where, check_this_host)) as run:
@@ -153,11 +154,11 @@ def evaluate(
     if episodes is not None and not 1 <= episodes <= MAX_SAMPLES:
         raise UsageError(f"episodes={episodes} must be at least 1 and at most {MAX_SAMPLES}.")
     saved = _open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags)
-    from a3c_ps.agents.base import Trial
+    from a3c_ps.agents.interface import EvaluationRequest
 
-    tensors, game = saved.checkpoint.tensors, saved.game
-    trial = Trial(tensors=tensors, random=saved.random(game), episodes=episodes, game=game)
-    row = saved.agent().evaluate(trial)
+    tensors = saved.checkpoint.tensors
+    request = EvaluationRequest(tensors=tensors, random=saved.random(), episodes=episodes)
+    row = saved.agent().evaluate(request)
     row["steps"] = saved.checkpoint.progress.steps
     interval = (row["ci95"][0], row["ci95"][1]) if row["ci95"] else None
     return Evaluation(row["scores"], row["mean"], interval, row["capped"], row)
@@ -165,8 +166,8 @@ def evaluate(
 
 def _open(logdir: str | os.PathLike[str], **flags: Value) -> "SavedRun":
     host.prepare_environment()
-    from a3c_ps.runtime.saved import open_saved
+    from a3c_ps.agents.saved import open_saved
 
     values = parse_values({"logdir": logdir, **flags}, PolicyOptions, ProtocolOptions)
     options = PolicyOptions(**flags_of(values, PolicyOptions))
-    return open_saved(options, flags_of(values, ProtocolOptions)).of_one_game()
+    return open_saved(options, flags_of(values, ProtocolOptions))

@@ -71,3 +71,33 @@ def describe_crash(error: BaseException) -> str:
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{describe(error)} (at {frame.filename}:{frame.lineno})"
+
+
+class ExitError(Exception):
+    """Ends a task from any depth, with an exit code."""
+
+    def __init__(self, code: int, reason: str = "") -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def restart(reason: str) -> ExitError:
+    return ExitError(Exit.RESTART, reason)
+
+
+class StoreError(Exception):
+    """A ps is gone, or is not the one we knew. Only a new process can connect again."""
+
+    def __init__(self, callee: str, cause: str) -> None:
+        super().__init__(f"A call to {callee} failed. {cause}")
+        self.callee = callee
+
+
+class ReplacedError(Exception):
+    """Another process has taken this task's role and index."""
+
+    def __init__(self) -> None:
+        super().__init__("another process has started with this role and index")
+
+
+GIVE_UP = 76  # The exit code by which a task tells its supervisor to exit 1, with no restart.

@@ -16,9 +16,9 @@ from pathlib import Path
 from common import launched
 from recovery import recover
 
-from a3c_ps.runs import rows
-from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints
-from a3c_ps.runs.folder import RunFolder
+from a3c_ps.rundir import files
+from a3c_ps.rundir.checkpoints import Checkpoint, Checkpoints
+from a3c_ps.rundir.folder import RunFolder
 
 # What a run of an hour or two holds.
 USUAL = {"episodes": 40_000, "metrics": 2_000, "checkpoints": 6}
@@ -37,10 +37,10 @@ def pad(folder: RunFolder, times: int) -> None:
             newest.progress, steps=steps, seconds=seconds, episodes=episodes
         )
         checkpoints.save(Checkpoint(progress, newest.tensors), config.settings)
-    row = next(rows.newest_rows(folder.metrics))
-    rows.append_rows(folder.metrics, [row] * times * USUAL["metrics"])
+    row = next(files.newest_rows(folder.metrics))
+    files.append_rows(folder.metrics, [row] * times * USUAL["metrics"])
     row = {"steps": 0, "seconds": 0.0, "worker": 0, "score": -21.0, "length": 800}
-    rows.append_rows(folder.episodes, ({"episode": n + 1} | row for n in range(episodes)))
+    files.append_rows(folder.episodes, ({"episode": n + 1} | row for n in range(episodes)))
 
 
 def time_restarts(out: Path) -> None:
@@ -68,7 +68,7 @@ def project_volume(out: Path, flags: list[str]) -> None:
     growth, evaluations = WEEK / last.progress.seconds, WEEK / settings.eval_every
     episodes, kept = int(last.progress.episodes * growth), 0
     for first in range(1, episodes, 2**20):  # The share that gets a row holds within each million.
-        kept += sum(map(rows.has_row, range(first, first + 2**14))) * 2**6
+        kept += sum(map(files.has_row, range(first, first + 2**14))) * 2**6
     recording = max(path.stat().st_size for path in folder.videos.iterdir())
     evaluation = folder.evals.stat().st_size / len(run.rows("evals"))
     checkpoints = settings.keep_checkpoints + 2 + WEEK / 3600 / settings.keep_checkpoint_hours

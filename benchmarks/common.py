@@ -14,9 +14,9 @@ import numpy as np
 import psutil
 
 from a3c_ps.config.settings import SCORE_WINDOW
-from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.rows import read_rows
-from a3c_ps.runs.status import current_status
+from a3c_ps.rundir.files import read_rows
+from a3c_ps.rundir.folder import RunFolder
+from a3c_ps.rundir.status import current_status
 
 A3C_PS = (sys.executable, "-m", "a3c_ps")
 

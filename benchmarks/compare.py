@@ -19,7 +19,7 @@ import numpy as np
 from common import A3C_PS, curve
 
 from a3c_ps.config.settings import SCORE_WINDOW
-from a3c_ps.runs.folder import RunFolder
+from a3c_ps.rundir.folder import RunFolder
 
 _POINTS = 200
 

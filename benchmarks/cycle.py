@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 import a3c_ps
-from a3c_ps.supervisor import host
+from a3c_ps import host
 
 WARM_UP_STEPS = 2000
 
@@ -45,19 +45,17 @@ def main() -> None:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     host.prepare_environment()
     host.keep_freed_memory()
-    from a3c_ps.agents.a3c import Learner
-    from a3c_ps.envs.atari_native import NativeAtari
-    from a3c_ps.networks.policy import Policy
-    from a3c_ps.networks.weights import Weights
-    from a3c_ps.roles.worker import WorkerJob
+    from a3c_ps.agents.a3c.agent import Learner
+    from a3c_ps.envs.atari import NativeAtari
+    from a3c_ps.networks.actor_critic import Policy
+    from a3c_ps.roles.worker import Worker
 
     watch = Stopwatch()
     watch.wrap("emulate", NativeAtari, "step")
     watch.wrap("act", Policy, "recording")
     watch.wrap("act", Policy, "__call__")
     watch.wrap("learn", Learner, "accumulate")
-    watch.wrap("push", WorkerJob, "push")
-    watch.wrap("push", Weights, "load")
+    watch.wrap("push", Worker, "push")
     flags = {"network": options.network, "max_steps": options.steps, "workers": 1, "eval_every": 0}
     with tempfile.TemporaryDirectory() as scratch:
         a3c_ps.train(a3c_ps.Settings("a3c", "PongNoFrameskip-v4", **flags), scratch)

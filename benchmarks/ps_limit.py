@@ -13,8 +13,7 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from a3c_ps.runtime import isolation
-from a3c_ps.supervisor import host
+from a3c_ps import host
 
 host.prepare_environment()
 ADDRESS = "127.0.0.1:2222"
@@ -22,8 +21,8 @@ SIZES = {"small": 674_871, "nature": 1_687_719}  # Weights for Pong, as in model
 
 
 def serve() -> None:
-    from a3c_ps.cluster.server import ParameterServer
-    from a3c_ps.cluster.topology import Task
+    from a3c_ps.ps.topology import Task
+    from a3c_ps.roles.ps import ParameterServer
 
     _server = ParameterServer(Task("ps", 0, (ADDRESS,)), {}, host.usable_cores())
     time.sleep(1e6)
@@ -32,17 +31,16 @@ def serve() -> None:
 def client(index: int, orders: Connection) -> None:
     import numpy as np
 
-    from a3c_ps.cluster.control import Control
-    from a3c_ps.cluster.layout import Group, Layout
-    from a3c_ps.cluster.opening import why_closed
-    from a3c_ps.cluster.remote import RemoteHome
-    from a3c_ps.cluster.states import Phase
-    from a3c_ps.cluster.store import Store
     from a3c_ps.config.settings import OptimizerSettings
+    from a3c_ps.ps.backends import RemoteBackend
+    from a3c_ps.ps.control import Control, Phase
+    from a3c_ps.ps.layout import Group, Layout
+    from a3c_ps.ps.store import Store
+    from a3c_ps.tf_compat import why_closed
 
     while why_closed(ADDRESS):
         time.sleep(0.1)
-    control = Control(RemoteHome([ADDRESS]), f"worker-{index}")
+    control = Control(RemoteBackend([ADDRESS]), f"worker-{index}")
     while not control.has_started():
         time.sleep(0.1)
     settings = OptimizerSettings(half_wire=True)
@@ -68,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=4, help="for each row")
     seconds = parser.parse_args().seconds
-    if problem := isolation.isolate():
+    if problem := host.isolate():
         print(f"Warning: the ps's port is open to the network: {problem}")
     import tensorflow  # noqa: F401  Once, for all the forks.
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from common import Launched, launched
 
-from a3c_ps.runs.status import read_status
+from a3c_ps.rundir.status import read_status
 
 
 def recover(run: Launched, victims: str) -> float:

@@ -23,8 +23,8 @@ import peers
 from common import A3C_PS, Launched, launched
 from race import Runner, race, script
 
-from a3c_ps.config.a3c import A3CSettings
-from a3c_ps.config.ppo import PPOSettings
+from a3c_ps.agents.a3c.config import A3CSettings
+from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.config.settings import EnvKind
 
 PONG = "--env=PongNoFrameskip-v4"

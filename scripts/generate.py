@@ -6,13 +6,13 @@ from pathlib import Path
 
 from a3c_ps.cli.flags import explanation
 from a3c_ps.config import limits
-from a3c_ps.config.aliases import Alias
-from a3c_ps.config.fields import Field, fields_of
-from a3c_ps.config.kubernetes import KubernetesOptions
+from a3c_ps.config.fields import Alias, Field, fields_of
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions, TaskOptions
-from a3c_ps.config.registry import AGENTS
+from a3c_ps.config.resolve import builtin_agents
 from a3c_ps.config.settings import EnvKind
+from a3c_ps.deploy.config import KubernetesOptions
 
+AGENTS = builtin_agents()
 ROOT = Path(__file__).parent.parent
 MARKER = "<!-- The rest of this page is written by scripts/generate.py. -->"
 LIMITS = """\

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from a3c_ps.runtime import isolation
-from a3c_ps.supervisor import host
+from a3c_ps import host
 
 host.prepare_environment()
 os.environ.pop("TF_CONFIG", None)
@@ -15,15 +14,15 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 )
 # TensorFlow's ports run anyone's code, so the whole suite gets a network of its own.
-if "PYTEST_XDIST_WORKER" not in os.environ and (problem := isolation.isolate()):
+if "PYTEST_XDIST_WORKER" not in os.environ and (problem := host.isolate()):
     warnings.warn(f"The test clusters' ports are open to the network: {problem}", stacklevel=1)
 
 # Tracing makes much garbage, and idle threads spin: either would slow the other test processes.
 with host.importing():
     import keras  # noqa: F401
 
-    from a3c_ps.roles import devices
-devices.use_threads(1, 2)
+    from a3c_ps import host
+host.use_threads(1, 2)
 gc.set_threshold(50_000)
 
 pytest.register_assert_rewrite("harness")

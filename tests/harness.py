@@ -16,10 +16,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from a3c_ps.runs.checkpoints import Checkpoints
-from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.rows import read_rows
-from a3c_ps.runs.status import current_status
+from a3c_ps.rundir.checkpoints import Checkpoints
+from a3c_ps.rundir.files import read_rows
+from a3c_ps.rundir.folder import RunFolder
+from a3c_ps.rundir.status import current_status
 from a3c_ps.supervisor.launcher import free_addresses
 
 ROOT = Path(__file__).parent.parent

@@ -4,25 +4,22 @@ from pathlib import Path
 
 import numpy as np
 
-from a3c_ps.agents.actor import Actor
-from a3c_ps.agents.base import create_agent
-from a3c_ps.agents.setup import setup_of
-from a3c_ps.cluster.control import Control
-from a3c_ps.cluster.home import LocalHome
-from a3c_ps.cluster.states import Phase
-from a3c_ps.cluster.store import Store
+from a3c_ps.agents.actor_critic import Actor
+from a3c_ps.agents.interface import create_agent
 from a3c_ps.config.fields import flags_of
-from a3c_ps.config.registry import settings_class
-from a3c_ps.config.schedules import Timeline
-from a3c_ps.runs import status
-from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress
-from a3c_ps.runs.folder import RunConfig, RunFolder
-from a3c_ps.runtime.resolve import resolve
+from a3c_ps.config.resolve import resolve, settings_class
+from a3c_ps.config.settings import Timeline
+from a3c_ps.ps.backends import LocalBackend
+from a3c_ps.ps.control import Control, Phase
+from a3c_ps.ps.store import Store
+from a3c_ps.rundir import status
+from a3c_ps.rundir.checkpoints import Checkpoint, Checkpoints, Progress
+from a3c_ps.rundir.folder import RunConfig, RunFolder
 
 
 def settings_for(env, **given):
     settings, _ = resolve({"env": env, **given})
-    return setup_of(type(settings)).attach(settings, Path("nowhere"))
+    return settings.with_input_files(Path("nowhere"))
 
 
 class Solo:
@@ -35,14 +32,14 @@ class Solo:
         self.settings = settings_for(env, **quick | given)
         self.agent = create_agent(self.settings)
         self.random = np.random.default_rng(self.settings.seed)
-        control = Control(LocalHome(), "worker-0")
+        control = Control(LocalBackend(), "worker-0")
         self.store = Store(control, self.agent.layout())
         self.first = self.agent.first_tensors(self.random)
         control.mark(Phase.LOADING, 1)
         self.store.write(self.first)
         control.mark(Phase.READY, 1)
         self.limit, self.steps, self.updates = steps, 0, 0
-        self.episodes, self.terms, self.gradients = [], [], []
+        self.episodes, self.metrics, self.gradients = [], [], []
 
     def train(self):
         self.agent.work(self)
@@ -72,8 +69,8 @@ class Solo:
     def ensemble(self, name):
         return self.store.ensembles[name]
 
-    def shelf(self, name):
-        return self.store.shelves[name]
+    def mailbox(self, name):
+        return self.store.mailboxes[name]
 
     def queue(self, name):
         return self.store.queues[name]
@@ -97,8 +94,8 @@ class Solo:
         self.steps += count
         self.episodes += episodes
 
-    def record_terms(self, terms):
-        self.terms.append(terms)
+    def record_metrics(self, metrics):
+        self.metrics.append(metrics)
 
 
 def saved(solo, path, state=status.FINISHED):

@@ -24,27 +24,25 @@ from unittest import mock
 import greenlet
 import numpy as np
 
-from a3c_ps import liveness
-from a3c_ps.agents.base import Agent
-from a3c_ps.agents.setup import Setup
-from a3c_ps.cluster.layout import POLICY, Group, Layout
-from a3c_ps.cluster.states import Phase, PsState, ReplacedError, Reply, StoreError
-from a3c_ps.cluster.topology import Task
+from a3c_ps import heartbeat
+from a3c_ps.agents.interface import Agent
 from a3c_ps.config.options import FolderOptions, HostOptions
-from a3c_ps.config.settings import EnvKind, Preset, Settings
+from a3c_ps.config.settings import AgentSettings, Preset
 from a3c_ps.envs.base import Episode
-from a3c_ps.errors import DivergedError, Exit, RunError, UsageError
-from a3c_ps.roles.context import Context
-from a3c_ps.roles.task import TaskProcess
-from a3c_ps.runs import files, folder, rows, status
-from a3c_ps.runs.checkpoints import Checkpoints, read_checkpoint
-from a3c_ps.runtime.prepare import open_run
-from a3c_ps.supervisor.heartbeat import Clock, Heartbeat, Shutdown
+from a3c_ps.errors import DivergedError, Exit, ReplacedError, RunError, StoreError, UsageError
+from a3c_ps.heartbeat import Clock, Heartbeat, Shutdown
+from a3c_ps.ps.control import Phase, PsState, Reply
+from a3c_ps.ps.layout import POLICY, Group, Layout
+from a3c_ps.ps.topology import Task
+from a3c_ps.roles.task import Context, TaskProcess
+from a3c_ps.rundir import files, folder, status
+from a3c_ps.rundir.checkpoints import Checkpoints, read_checkpoint
+from a3c_ps.rundir.prepare import open_run
 from a3c_ps.supervisor.launcher import Launcher
 
 WEIGHTS = "weights/policy/w"
 COUNT = "slots/policy/applied"
-OPTIONS = HostOptions(stall_timeout=8, wait_timeout=90, renew_ps_after=3, pin_workers=False)
+OPTIONS = HostOptions(stall_timeout=8, wait_timeout=90, recycle_ps_after=3, pin_workers=False)
 TICK = 0.5  # The shortest sleep. A real one may also last longer than it was asked to.
 HORIZON = 1500.0  # Every run must have ended after so many seconds.
 PASSING_FAULTS = (
@@ -122,6 +120,8 @@ class Process:
         self.freeze(-self.frozen)
 
     def kill(self):
+        if self.frozen and self.name.startswith("ps"):  # Its supervisor woke before it did.
+            self.world.excuse()
         self.end(-signal.SIGKILL)
 
 
@@ -343,34 +343,16 @@ ROLLOUT = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CounterSettings(Settings):
+class CounterSettings(AgentSettings):
     """The simulated agent."""
 
     implementation = "simulation:Counter"
-    setup = "simulation:NoSetup"
     presets: ClassVar = {"default": Preset(env="none")}
-
-
-class NoSetup(Setup):
-    def canonical_name(self, env):
-        return env
-
-    def kind_of(self, env, given):
-        return EnvKind.VECTOR
-
-    def fill_in(self, settings, kind):
-        return settings
-
-    def check(self, settings):
-        return []
-
-    def attach(self, settings, logdir):
-        return settings
 
 
 class Counter(Agent):
     world: "World"
-    pilot = export = None
+    inference_policy = env_adapter = export_policy = None
 
     def layout(self):
         return Layout({POLICY: Group({"w": (1,)}, self.settings)})
@@ -388,7 +370,7 @@ class Counter(Agent):
             if job.push(POLICY, [gradient], 1.0)[0] > 1e20:
                 raise DivergedError("The output is not finite")
 
-    def evaluate(self, trial):
+    def evaluate(self, request):
         hangs, self.world.hang_next_evaluation = self.world.hang_next_evaluation, False
         self._step(HORIZON if hangs else 2)
         return {"mean": 0.0}
@@ -397,9 +379,9 @@ class Counter(Agent):
         return ""
 
     def _step(self, seconds):
-        liveness.beat(stepping=True)
+        heartbeat.beat(stepping=True)
         self.world.sleep(seconds)
-        liveness.beat()
+        heartbeat.beat()
 
 
 class World(logging.Handler):
@@ -535,7 +517,7 @@ class World(logging.Handler):
             # A command cannot find a folder that moves while it starts.
             excuses = {"io error", "full disk", *["move"] * (code == Exit.USAGE)}
             require(excuses & set(self.faults), "a run fails only for a cause that it names")
-            self._excuse()
+            self.excuse()
             return True
         return code not in (Exit.FINISHED, Exit.FAILED)
 
@@ -572,17 +554,17 @@ class World(logging.Handler):
         self.faults.append(fault)
         self.note(f"FAULT {fault}: {victim.name}, {seconds} s")
         if fault in ("kill", "freeze"):
-            self._excuse(always=victim.name.startswith("ps"))
+            self.excuse(always=victim.name.startswith("ps"))
         if fault == "kill":
             victim.kill()
         elif fault == "terminate":
-            self._excuse(always=False, graceful=victim.name.startswith("ps"))
+            self.excuse(always=False, graceful=victim.name.startswith("ps"))
             victim.terminate()
         elif fault in ("freeze", "pause"):
             frozen = [victim] if fault == "freeze" else [*tasks, *self._alive("launcher", "job")]
             self._freeze([*frozen, *self._alive("user")] if fault == "pause" else frozen, seconds)
         elif fault in ("kill all", "terminate all"):
-            self._excuse(always=fault == "kill all", graceful=True)
+            self.excuse(always=fault == "kill all", graceful=True)
             for launcher in self._alive("launcher"):
                 launcher.kill() if fault == "kill all" else launcher.terminate()
         else:
@@ -605,7 +587,7 @@ class World(logging.Handler):
         elif fault == "full disk":
             self.full_until = self.now + seconds
         elif fault == "damage" and len(saved) > 1 and not self.damaged:
-            self._excuse()
+            self.excuse()
             self.damaged.add(saved[-1].name)
             os.truncate(saved[-1], 500)
         elif fault == "move" and self.load:
@@ -617,7 +599,7 @@ class World(logging.Handler):
         elif fault == "stop":
             os.close(os.open(self.logdir / "stop.request", os.O_CREAT))
 
-    def _excuse(self, always=True, graceful=False):
+    def excuse(self, always=True, graceful=False):
         """Notes that the live generation may lose updates.
 
         A ps that is killed or frozen may. One that is terminated may only if the chief or the disk
@@ -639,7 +621,7 @@ class World(logging.Handler):
         has_error = self.io_errors and (is_checkpoint or self.random.random() < 0.1)
         if is_full or has_error:
             self.io_errors -= bool(has_error)
-            self._excuse(always=False)
+            self.excuse(always=False)
             code = errno.EIO if has_error else errno.ENOSPC
             raise OSError(code, os.strerror(code), str(path))
 
@@ -659,7 +641,7 @@ class World(logging.Handler):
     def on_save(self):
         victim = self.lasting and self.lasting.removesuffix(" dies at each save")
         if self.strikes(self.lasting) and victim in ("ps", "chief"):
-            self._excuse()
+            self.excuse()
             for process in self._alive(victim)[:1]:
                 process.kill()
             self.sleep(0.01)
@@ -696,7 +678,9 @@ class World(logging.Handler):
         if self.lasting:
             require(code == Exit.FAILED, "a lasting fault fails the run")
             if self.is_launched and not had_disk_fault:
-                require(LASTING_FAULTS[self.lasting] in final["reason"], "the status has the cause")
+                require(
+                    LASTING_FAULTS[self.lasting] in str(final["reason"]), "the status has the cause"
+                )
             return
         if self.damaged:
             return
@@ -707,12 +691,12 @@ class World(logging.Handler):
         require(saved.seconds <= self.now - paused + 2, "pauses are not training time")
         if had_disk_fault:
             return
-        metrics = list(rows.read_rows(run.metrics))
+        metrics = list(files.read_rows(run.metrics))
         for name in ("steps", "updates", "seconds"):
             values = [row[name] for row in metrics]
             require(values == sorted(values), "no curve bends")
         if not {"kill all", "terminate all", "terminate"} & set(self.faults):
-            last = next(rows.newest_rows(run.evals), {})
+            last = next(files.newest_rows(run.evals), {})
             require(last.get("steps") == saved.steps, "a finished run has its last evaluation")
 
 

@@ -5,13 +5,12 @@ import pytest
 import tensorflow as tf
 from inprocess import Solo, saved, settings_for
 
-from a3c_ps.agents.a3c import Learner
-from a3c_ps.config.architectures import ARCHITECTURES
-from a3c_ps.config.registry import AGENTS
-from a3c_ps.envs.base import EnvSpec
-from a3c_ps.networks.inputs import input_statistics
-from a3c_ps.networks.policy import Policy
-from a3c_ps.rl.action_spaces import Choices
+from a3c_ps.agents.a3c.agent import Learner
+from a3c_ps.config.resolve import AGENTS
+from a3c_ps.envs.base import DiscreteActions, EnvSpec
+from a3c_ps.networks.actor_critic import Policy
+from a3c_ps.networks.config import ARCHITECTURES
+from a3c_ps.networks.layers import input_statistics
 
 
 @pytest.mark.parametrize(
@@ -160,16 +159,18 @@ def test_the_loop_accumulates_clips_and_follows_its_schedules():
     flags = {"envs_per_worker": 2, "t_max": 5, "rollouts_per_update": 2, "clip_norm": 1e-3}
     schedules = {"learning_rate_schedule": "linear", "entropy_schedule": "0:1,0.5:0"}
     job = Solo("toys:Match-v0", 80, learning_rate=0.4, entropy_cost=0.2, **flags, **schedules)
-    pushes = [terms for terms in job.train().terms if "learning_rate" in terms]
-    assert [terms["learning_rate"] for terms in pushes] == pytest.approx([0.4, 0.3, 0.2, 0.1])
-    assert [terms["entropy_cost"] for terms in pushes] == pytest.approx([0.2, 0.1, 0, 0])
+    pushes = [metrics for metrics in job.train().metrics if "learning_rate" in metrics]
+    assert [metrics["learning_rate"] for metrics in pushes] == pytest.approx([0.4, 0.3, 0.2, 0.1])
+    assert [metrics["entropy_cost"] for metrics in pushes] == pytest.approx([0.2, 0.1, 0, 0])
     assert [np.linalg.norm(g) for g in job.gradients] == pytest.approx([1e-3] * 4)
 
 
 def test_first_weights_depend_on_the_seed_alone():
     def kernel(seed):
         policy = Policy(
-            settings_for("CartPole-v1"), EnvSpec((1, 4), Choices((2,))), np.random.default_rng(seed)
+            settings_for("CartPole-v1"),
+            EnvSpec((1, 4), DiscreteActions((2,))),
+            np.random.default_rng(seed),
         )
         return policy.weights.read()["dense_0/kernel"]
 

@@ -4,17 +4,17 @@ import json
 
 import pytest
 
+from a3c_ps.agents.a3c.config import A3CSettings
+from a3c_ps.agents.ppo.config import PPOSettings
+from a3c_ps.agents.spiral.config import SpiralSettings
 from a3c_ps.cli import flags
-from a3c_ps.cluster.topology import Task, task_from
-from a3c_ps.config.a3c import A3CSettings
-from a3c_ps.config.architectures import ARCHITECTURES
 from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
-from a3c_ps.config.ppo import PPOSettings
-from a3c_ps.config.schedules import Timeline, scheduled
-from a3c_ps.config.spiral import SpiralSettings
+from a3c_ps.config.resolve import default_logdir, resolve
+from a3c_ps.config.settings import Timeline, scheduled
 from a3c_ps.errors import UsageError
-from a3c_ps.runtime.resolve import default_logdir, resolve
-from a3c_ps.supervisor.host import deal_cores, usable_cores
+from a3c_ps.host import assign_cores, usable_cores
+from a3c_ps.networks.config import ARCHITECTURES
+from a3c_ps.ps.topology import Task, task_from
 
 
 def parsed(*arguments):
@@ -190,10 +190,10 @@ def test_a_cpu_quota_limits_the_cores(tmp_path):
 
 def test_cores_are_dealt_only_if_they_come_out_even(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {9, 2, 3, 8})
-    assert deal_cores(4, 1) == [[2], [3], [8], [9]]
-    assert deal_cores(2, 2) == [[2, 8], [3, 9]]
+    assert assign_cores(4, 1) == [[2], [3], [8], [9]]
+    assert assign_cores(2, 2) == [[2, 8], [3, 9]]
     for workers, threads in ((2, 1), (3, 1), (5, 1), (2, 4)):
-        assert deal_cores(workers, threads) == [[]] * workers
+        assert assign_cores(workers, threads) == [[]] * workers
 
 
 def test_a_frame_whose_edge_the_network_cannot_see_gets_a_warning():

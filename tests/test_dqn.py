@@ -8,12 +8,12 @@ from harness import as_json, until
 from inprocess import Solo, settings_for
 from toys import Chain
 
-from a3c_ps.agents.dqn.frozen import current_members
-from a3c_ps.cluster.layout import member_stamps, under
-from a3c_ps.config.kubernetes import memory_bytes
+from a3c_ps.agents.dqn.targets import current_members
+from a3c_ps.config.resolve import resolve
+from a3c_ps.deploy.config import memory_bytes
 from a3c_ps.errors import UsageError
-from a3c_ps.runtime.memory import host_memory
-from a3c_ps.runtime.resolve import resolve
+from a3c_ps.host import host_memory
+from a3c_ps.ps.layout import member_versions, under
 
 MATCH = "toys:Match-v0"
 QUICK = {
@@ -107,22 +107,22 @@ def test_a_newcomer_starts_from_the_peer_that_published_last(index):
     job.train()
     assert (ensemble.weights(index) == ensemble.weights(1)).all()
     assert ensemble.state(index).updates == 0
-    assert job.terms[-1]["frozen_networks"] == 2  # No untrained member counts.
+    assert job.metrics[-1]["frozen_networks"] == 2  # No untrained member counts.
 
 
 def test_a_long_silent_member_is_left_out():
     assert current_members({0: 500, 1: 399, 2: 400}, patience=100) == [0, 2]
     job = trained(MATCH, 640, mode="ensemble", workers=2, member_patience=300)
-    sizes = [terms["frozen_networks"] for terms in job.terms if "frozen_networks" in terms]
+    sizes = [metrics["frozen_networks"] for metrics in job.metrics if "frozen_networks" in metrics]
     assert (sizes[0], sizes[-1]) == (2, 1)
 
 
 def test_one_workers_episodes_reach_anothers_replay():
     job = trained(MATCH, 640, share_episodes=True, share_steps=35)
-    job.index, job.steps, job.limit, job.terms = 1, 0, 64, []
+    job.index, job.steps, job.limit, job.metrics = 1, 0, 64, []
     job.train()
-    assert job.terms[0] == {"frames_from_peers": 30}  # The three whole games that fit.
-    assert job.terms[-1]["replay_size"] == 64 + 30
+    assert job.metrics[0] == {"frames_from_peers": 30}  # The three whole games that fit.
+    assert job.metrics[-1]["replay_size"] == 64 + 30
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,7 @@ def test_an_ensemble_outlives_its_members_and_a_restart(lab):
     until(lambda: updates(0) > before + 40, "the other to go on")
     lab.stop(*tasks, first)
     saved, rows = lab.checkpoint(), lab.rows("metrics")
-    assert list(member_stamps("q", saved.tensors)) == [0, 1, 3]
+    assert list(member_versions("q", saved.tensors)) == [0, 1, 3]
     assert saved.tensors["slots/q/member_3/0/adam_square/q/kernel"].any()
 
     resumed = lab.start("train", lab.logdir, "--workers=1", "--warm_up=1000")

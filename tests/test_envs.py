@@ -6,16 +6,15 @@ from ale_py import roms
 from gymnasium import spaces
 from inprocess import settings_for
 
-from a3c_ps.envs.actions import adapt_actions
-from a3c_ps.envs.atari_native import NativeAtari
-from a3c_ps.envs.base import Scoreboard
-from a3c_ps.envs.factory import batch_of, make_batch, make_game
-from a3c_ps.envs.frames import Frames
+from a3c_ps.envs.atari import NativeAtari
+from a3c_ps.envs.base import EpisodeTracker
+from a3c_ps.envs.factory import batch_of, make_batch, make_env
+from a3c_ps.envs.preprocessing import Frames, adapt_actions
 from a3c_ps.errors import RunError, UsageError
 
 
 def make_gym_batch(settings, count):
-    return batch_of([make_game(settings) for _ in range(count)], settings)
+    return batch_of([make_env(settings) for _ in range(count)], settings)
 
 
 def started(settings, count=1, make=make_batch, seed=0):
@@ -82,7 +81,7 @@ def test_both_paths_give_the_same_steps(flags):
 @pytest.mark.parametrize("make", [make_batch, make_gym_batch])
 def test_breakout_is_one_game_of_five_lives(make):
     envs, _ = started(settings_for("breakout"), make=make)
-    board, random = Scoreboard(1), np.random.default_rng(0)
+    board, random = EpisodeTracker(1), np.random.default_rng(0)
     lost, total, games = 0, 0, {}
     while not games:
         step = envs.step(random.integers(4, size=(1, 1)))

@@ -20,8 +20,8 @@ from harness import A3C_PS, DIGITS, PACED, until
 from inprocess import Solo, saved
 
 import a3c_ps
-from a3c_ps.runs.checkpoints import read_checkpoint
-from a3c_ps.runs.folder import RunFolder
+from a3c_ps.rundir.checkpoints import read_checkpoint
+from a3c_ps.rundir.folder import RunFolder
 
 TROUBLED = "--env=troubles:Troubled-v0"
 SMALL = ("--env=toys:Paced-v0", "--envs_per_worker=4", "--t_max=5", "--input_norm=scale")

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from harness import PACED, ROOT, shell, until
 
-from a3c_ps.runs.folder import RunFolder
+from a3c_ps.rundir.folder import RunFolder
 
 VERSION = "1.33"
 EVERYTHING = (

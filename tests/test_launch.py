@@ -11,7 +11,7 @@ import psutil
 import pytest
 from harness import ROOT, as_json, until
 
-from a3c_ps.runs.folder import RunFolder
+from a3c_ps.rundir.folder import RunFolder
 
 PROXIES = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), "http://127.0.0.1:9")
 

@@ -17,26 +17,22 @@ from inprocess import settings_for
 from PIL import Image
 
 import a3c_ps
-from a3c_ps.agents.base import create_agent
-from a3c_ps.agents.game_setup import worker_sizes
-from a3c_ps.agents.spiral.setup import role_sizes
+from a3c_ps.agents.a3c.config import A3CSettings
+from a3c_ps.agents.config import worker_sizes
+from a3c_ps.agents.interface import create_agent
+from a3c_ps.agents.spiral.canvas_config import CanvasSettings
+from a3c_ps.agents.spiral.config import role_sizes
+from a3c_ps.agents.spiral.datasets import load_dataset, read_picture
+from a3c_ps.agents.spiral.networks import Critic, Painter
 from a3c_ps.cli import flags
-from a3c_ps.cluster.topology import task_from
 from a3c_ps.config import limits
-from a3c_ps.config.a3c import A3CSettings
-from a3c_ps.config.canvas import CanvasSettings
 from a3c_ps.config.fields import fields_of
 from a3c_ps.config.options import HostOptions, TaskOptions
-from a3c_ps.config.registry import AGENTS
+from a3c_ps.config.resolve import AGENTS, check_this_host, resolve
 from a3c_ps.envs.factory import spec_of
 from a3c_ps.errors import LimitError, UsageError
-from a3c_ps.networks.critic import Critic
-from a3c_ps.networks.painter import Painter
-from a3c_ps.painting.datasets import load_dataset
-from a3c_ps.painting.pictures import read_picture
-from a3c_ps.runs.live import read_edits
-from a3c_ps.runtime import memory
-from a3c_ps.runtime.resolve import resolve
+from a3c_ps.ps.topology import task_from
+from a3c_ps.rundir.prepare import read_edits
 
 MATCH = "--env=toys:Match-v0"
 LAMP = "--env=toys:Lamp-v0"
@@ -155,14 +151,14 @@ def test_so_are_spirals_estimates(network):
 
 def test_a_run_within_the_limits_must_still_fit_the_host(monkeypatch):
     monkeypatch.setattr(memory, "host_memory", lambda only_free: 8 * 10**9)
-    memory.check_this_host(resolved(f"{MATCH} --dense_sizes=5000,5000 --workers=4"), embedded=False)
+    check_this_host(resolved(f"{MATCH} --dense_sizes=5000,5000 --workers=4"), embedded=False)
     for line, words in [
         (f"{MATCH} --workers=4096", "--workers=4096, the run needs at least 4"),
         (f"{MATCH} --workers=4 --dense_sizes=15000,15000", "is 8.0 GB.*--dense_sizes=15000,15000"),
         (f"{STAMPS} --workers=2 --policy_batch_size=50000", "--policy_batch_size=50000"),
     ]:
         with pytest.raises(LimitError, match=words):
-            memory.check_this_host(resolved(line), embedded=False)
+            check_this_host(resolved(line), embedded=False)
 
 
 def test_flag_files_may_neither_nest_nor_multiply_without_end(tmp_path):

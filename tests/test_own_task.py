@@ -14,13 +14,12 @@ from harness import ROOT, as_json, until
 from inprocess import Solo, settings_for
 
 import a3c_ps
-from a3c_ps.cli.train_flags import parse_train_flags, train_help
-from a3c_ps.config.aliases import Alias, Gone
-from a3c_ps.config.fields import fields_of
+from a3c_ps.cli.flags import parse_train_flags, train_help
+from a3c_ps.config.fields import Alias, RemovedFlag, fields_of
 from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
-from a3c_ps.config.registry import AGENTS
+from a3c_ps.config.resolve import AGENTS
 from a3c_ps.errors import UsageError
-from a3c_ps.runs.rows import read_rows
+from a3c_ps.rundir.files import read_rows
 
 FAST = {"t_max": 2, "discount": 0.5, "learning_rate": 0.005}
 
@@ -159,7 +158,7 @@ def test_every_old_name_leads_to_a_flag(agent):
         if isinstance(entry, Alias):
             assert {entry.flag, *(flag for each in entry.values.values() for flag in each)} <= known
         else:
-            assert isinstance(entry, Gone)
+            assert isinstance(entry, RemovedFlag)
             named = set(re.findall(r"(?<![\w-])--(\w+)", re.sub("`.*?`", "", entry.advice)))
             assert named <= known
             with pytest.raises(UsageError, match=f"--{name} has no meaning here: "):

@@ -16,13 +16,11 @@ from gymnasium.utils.env_checker import check_env
 from harness import DIGITS
 from PIL import Image
 
-from a3c_ps import downloads
+from a3c_ps.agents.spiral.canvas_config import _KNOWN_DIGESTS, CanvasSettings
+from a3c_ps.agents.spiral.datasets import load_dataset, read_picture
+from a3c_ps.agents.spiral.surfaces import as_svg, library, read_brush
 from a3c_ps.config import limits
-from a3c_ps.config.canvas import CanvasSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.painting import folders, mypaint, strokes
-from a3c_ps.painting.datasets import load_dataset
-from a3c_ps.painting.pictures import read_picture
 
 needs_mypaint = pytest.mark.skipif(
     not ctypes.util.find_library("mypaint-1.5"), reason="needs libmypaint and its brushes"
@@ -78,7 +76,7 @@ def test_a_curve_passes_through_its_control_point_and_jumps_leave_no_ink(npz):
     assert ink[:, 20].sum() / 255 == pytest.approx(2 * np.exp(0.7), abs=0.5)
     (stroke,) = env.marks
     assert stroke.handle == (20, -10)
-    path = ElementTree.fromstring(strokes.as_svg(env.marks, 40, 400))[1]
+    path = ElementTree.fromstring(as_svg(env.marks, 40, 400))[1]
     assert path.get("d") == "M 10.00 30.00 Q 20.00 -10.00 30.00 30.00"
 
 
@@ -128,7 +126,7 @@ def test_mypaint_draws_along_the_stroke_and_repeats_itself(npz, side):
 
 @needs_mypaint
 def test_unusable_brushes_are_refused(tmp_path):
-    good = json.loads(mypaint.read_brush("dry_brush"))
+    good = json.loads(read_brush("dry_brush"))
     backwards = {"opaque": {"base_value": 1, "inputs": {"pressure": [[1, 0], [0, 1]]}}}
     for text, words in [
         ("version 2", "not a version 3"),
@@ -137,15 +135,15 @@ def test_unusable_brushes_are_refused(tmp_path):
     ]:
         (tmp_path / "a.myb").write_text(text)
         with pytest.raises(UsageError, match=words):
-            mypaint.read_brush(str(tmp_path / "a.myb"))
+            read_brush(str(tmp_path / "a.myb"))
     with pytest.raises(UsageError, match="Did you mean dry_brush"):
-        mypaint.read_brush("drybrush")
+        read_brush("drybrush")
 
 
 def test_a_missing_libmypaint_says_what_to_install(monkeypatch):
     monkeypatch.setattr(mypaint, "_NAMES", ("no-such-library",))
     with pytest.raises(UsageError, match=r"install libmypaint-1\.5-1"):
-        mypaint.library.__wrapped__()
+        library.__wrapped__()
 
 
 def test_the_real_digits_are_shuffled_split_and_dark_on_white():
@@ -260,7 +258,7 @@ def test_mnist_is_fetched_once_and_only_kept_whole(tmp_path, npz, server, monkey
     whole = (tmp_path / "mnist.npz").read_bytes()
     (tmp_path / "half.npz").write_bytes(whole[:500])
     (tmp_path / "other.npz").write_bytes(whole)
-    monkeypatch.setitem(downloads._KNOWN_DIGESTS, f"{server}/other.npz", "0")
+    monkeypatch.setitem(_KNOWN_DIGESTS, f"{server}/other.npz", "0")
     for name, words in (
         ("none", "404"),
         ("half.npz", "not the whole"),

@@ -8,11 +8,10 @@ from harness import until
 from inprocess import Solo
 from toys import Chain
 
-from a3c_ps.agents.a3c import Learner as A3CLearner
-from a3c_ps.agents.exploration import COUNTS, CountBonus
-from a3c_ps.agents.ppo.agent import Learner
+from a3c_ps.agents.a3c.agent import Learner as A3CLearner
+from a3c_ps.agents.ppo.agent import ExplorationOffsets, Learner
 from a3c_ps.agents.ppo.samplers import make_sampler
-from a3c_ps.rl.whims import Whims
+from a3c_ps.agents.pseudo_counts import COUNTS, CountBonus
 
 QUICK = {"discount": 0.5, "t_max": 16, "batch_size": 128, "learning_rate": 0.005}
 
@@ -69,9 +68,11 @@ def test_samples_still_belong_to_their_observations(flags):
     expected = {"rollout": 2 * 128 // 16, "episode": 5 * 4 * 22 // 16}.get(job.settings.sampling)
     assert len(batches) == expected if expected else len(batches) > 8
     for batch in batches:
-        _, terms = learner.gradient(batch, 0, 0.2)
-        assert terms["divergence"] == pytest.approx(0, abs=1e-6)
-        assert terms["value_loss"] == pytest.approx(np.mean(batch.samples.advantages**2), abs=1e-4)
+        _, metrics = learner.gradient(batch, 0, 0.2)
+        assert metrics["divergence"] == pytest.approx(0, abs=1e-6)
+        assert metrics["value_loss"] == pytest.approx(
+            np.mean(batch.samples.advantages**2), abs=1e-4
+        )
 
 
 def test_vtrace_is_plain_a3c_until_the_weights_move():
@@ -183,19 +184,23 @@ def test_a_running_cluster_takes_edits_and_shrugs_off_bad_ones(lab):
 
 def test_whims_find_a_reward_that_dithering_does_not():
     given = {"agent": "ppo", "envs_per_worker": 8, "t_max": 32, "passes": 2, "learning_rate": 0.02}
-    whims, dithering = (
+    offsets, dithering = (
         Solo("toys:Road-v0", 8000, drought_steps=steps, whim_steps=60, **given).train()
         for steps in (200, 0)
     )
-    assert whims.score(20) > 0.8
+    assert offsets.score(20) > 0.8
     assert not any(episode.score for episode in dithering.episodes)
 
 
 def test_whims_begin_only_after_a_drought_and_pass():
-    whims, random, logits = Whims(8, 2.0, 1000), np.random.default_rng(0), np.zeros((2, 3))
+    offsets, random, logits = (
+        ExplorationOffsets(8, 2.0, 1000),
+        np.random.default_rng(0),
+        np.zeros((2, 3)),
+    )
     seen = []
     for reward in [0, 0, 0, 1, 0, 0, 0, 0, 1, 1, 1, 1, 1]:
-        seen.append(whims.apply(logits, random))
-        whims.observe(np.array([reward, 0]))
+        seen.append(offsets.apply(logits, random))
+        offsets.observe(np.array([reward, 0]))
     assert [bool(each.any()) for each in seen] == [False] * 8 + [True] * 4 + [False]
     assert (seen[8] == seen[11]).all() and (seen[8][0] != seen[8][1]).all()

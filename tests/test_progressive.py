@@ -10,17 +10,17 @@ import tensorflow as tf
 from harness import as_json
 from inprocess import Solo, checkpoint_of, saved
 
-from a3c_ps.agents.base import create_agent
-from a3c_ps.agents.transfer import earlier_run
-from a3c_ps.cluster.layout import under
+from a3c_ps.agents.interface import create_agent
 from a3c_ps.config.options import FolderOptions
-from a3c_ps.config.transfer import TransferSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.laterals import Adapter
-from a3c_ps.networks.torsos import Initializers
-from a3c_ps.runs import status
-from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runtime.prepare import open_run
+from a3c_ps.networks.layers import Initializers
+from a3c_ps.progressive.columns import Adapter
+from a3c_ps.progressive.config import TransferSettings
+from a3c_ps.progressive.sources import earlier_run
+from a3c_ps.ps.layout import under
+from a3c_ps.rundir import status
+from a3c_ps.rundir.folder import RunFolder
+from a3c_ps.rundir.prepare import open_run
 
 MATCH, LAMP, DAYLIGHT = "toys:Match-v0", "toys:Lamp-v0", "toys:Daylight-v0"
 TINY = {"width": 12, "height": 12, "dense_sizes": "16", "envs_per_worker": 4, "t_max": 8}
@@ -100,9 +100,9 @@ def test_frozen_columns_stay_as_they_were_and_are_never_pushed(lamp, agent):
         for weight in ("/scales", "_v/kernel", "_u/kernel"):
             name = f"weights/policy/{layer}_lateral{weight}"
             assert (tensors[name] != solo.first[name]).any(), name
-    terms = next(terms for terms in solo.terms if "laterals/conv_1_share" in terms)
-    assert 0 < terms["laterals/dense_0_share"] < 1
-    assert terms["laterals/policy_scale_0"] == solo.settings.lateral_scale
+    metrics = next(metrics for metrics in solo.metrics if "laterals/conv_1_share" in metrics)
+    assert 0 < metrics["laterals/dense_0_share"] < 1
+    assert metrics["laterals/policy_scale_0"] == solo.settings.lateral_scale
 
 
 def test_a_scale_of_zero_is_a_plain_column(lamp):

@@ -8,12 +8,11 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from a3c_ps.agents.dqn.targets import batch_of
-from a3c_ps.config.dqn import DQNSettings
-from a3c_ps.config.games import EnvFacts
+from a3c_ps.agents.dqn.config import DQNSettings
+from a3c_ps.agents.dqn.replay import Replay
+from a3c_ps.agents.dqn.targets import batch_of, percentile_values
+from a3c_ps.envs.config import EnvFacts
 from a3c_ps.rl import losses
-from a3c_ps.rl.q_targets import percentile_values
-from a3c_ps.rl.replay import Replay
 
 GAMMA = 0.9
 

@@ -6,13 +6,13 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from a3c_ps.agents.ppo.samplers import RewardWindow
+from a3c_ps.agents.pseudo_counts import PixelCounts, count_bonus
+from a3c_ps.envs.base import ContinuousActions, DiscreteActions
 from a3c_ps.rl import losses
-from a3c_ps.rl.action_spaces import Choices, Continuous
-from a3c_ps.rl.density import PixelCounts, count_bonus
 from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_by_average_norm, clip_by_norm
 from a3c_ps.rl.returns import generalized_advantages, standardize, vtrace
-from a3c_ps.rl.window import RewardWindow
 
 
 def column(*values):
@@ -79,7 +79,7 @@ def test_worked_loss_and_where_its_gradients_go(epsilon):
     logits, values, advantages, targets = inputs
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(inputs)
-        policy = distribution(Choices((3,)), logits, epsilon)
+        policy = distribution(DiscreteActions((3,)), logits, epsilon)
         policy_loss = losses.policy_gradient_loss(policy, tf.constant([[1]]), advantages)
         value_loss = losses.value_loss(values, targets)
     assert policy.entropy().numpy() == pytest.approx([1.039721], abs=1e-5)
@@ -104,7 +104,7 @@ def test_clipping(limit, expected):
 
 def test_samples_follow_the_probabilities():
     logits = np.log(np.tile([0.7, 0.2, 0.1], (20_000, 1)))
-    counts = np.bincount(Choices((3,)).sample(logits, np.random.default_rng(0))[:, 0])
+    counts = np.bincount(DiscreteActions((3,)).sample(logits, np.random.default_rng(0))[:, 0])
     assert counts / 20_000 == pytest.approx([0.7, 0.2, 0.1], abs=0.01)
 
 
@@ -128,7 +128,7 @@ def test_worked_trust_region_in_one_batch():
     actions, advantages = tf.ones((3, 1), tf.int32), tf.constant([-1.0, 1, 1])
     with tf.GradientTape(persistent=True) as tape:
         tape.watch([logits, average_logits, advantages])
-        policy, average = (distribution(Choices((3,)), x) for x in (logits, average_logits))
+        policy, average = (distribution(DiscreteActions((3,)), x) for x in (logits, average_logits))
         old = tf.math.log([0.25, 0.25, 0.2])
         surrogate = losses.clipped_surrogate(policy.log_probability(actions), old, advantages, 0.1)
         loss = losses.trust_region_loss(policy, average, actions, surrogate.slope, 1.0)
@@ -147,7 +147,7 @@ def test_the_gaussian_against_its_formulas():
     actions = tf.constant([[1.0, -2.0]])
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(outputs)
-        policy = distribution(Continuous(2), outputs)
+        policy = distribution(ContinuousActions(2), outputs)
         log_probability = policy.log_probability(actions)
         (mean, log), (other_mean, other_log) = tf.split(outputs, 2, 1), tf.split(other, 2, 1)
         square = tf.exp(2 * other_log) + (other_mean - mean) ** 2
@@ -156,7 +156,7 @@ def test_the_gaussian_against_its_formulas():
     assert log_probability.numpy() == pytest.approx([np.log(parts).sum()], abs=1e-5)
     assert policy.entropy().numpy() == pytest.approx([2 * 1.418939 - 0.1], abs=1e-5)
     np.testing.assert_allclose(policy.score(actions), tape.gradient(log_probability, outputs), 1e-5)
-    away = policy.divergence_gradient(distribution(Continuous(2), other))
+    away = policy.kl_gradient(distribution(ContinuousActions(2), other))
     np.testing.assert_allclose(away, tape.gradient(divergence, outputs), 1e-4)
 
 

@@ -14,17 +14,15 @@ import numpy as np
 import pytest
 from harness import shell, until
 
-from a3c_ps.config.a3c import A3CSettings
+from a3c_ps.agents.a3c.config import A3CSettings
 from a3c_ps.config.options import FolderOptions
-from a3c_ps.config.schedules import Timeline
-from a3c_ps.config.settings import ChiefSettings
+from a3c_ps.config.settings import ChiefSettings, Timeline
 from a3c_ps.errors import DivergedError, RunError, UsageError
-from a3c_ps.runs import files, rows, status
-from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
-from a3c_ps.runs.folder import FolderLostError, RunConfig, RunFolder
-from a3c_ps.runs.logs import TaskLog
-from a3c_ps.runs.video import Video, recordings_in
-from a3c_ps.runtime.prepare import open_run
+from a3c_ps.rundir import files, status
+from a3c_ps.rundir.checkpoints import Checkpoint, Checkpoints, Progress, read_checkpoint
+from a3c_ps.rundir.folder import FolderLostError, RunConfig, RunFolder, TaskLog, recordings_in
+from a3c_ps.rundir.media import Video
+from a3c_ps.rundir.prepare import open_run
 
 
 @pytest.fixture
@@ -256,26 +254,26 @@ def test_sigkill_during_a_save(lab, checkpoints):
 
 def test_rolling_back_drops_later_rows_and_a_torn_line(tmp_path):
     path = tmp_path / "rows.jsonl"
-    rows.append_rows(path, [{"steps": n} for n in range(5)])
+    files.append_rows(path, [{"steps": n} for n in range(5)])
     files.append(path, b'{"steps": 1}')
-    rows.roll_back(path, lambda row: row["steps"] <= 2)
-    rows.append_rows(path, [{"steps": 9}])
+    files.roll_back(path, lambda row: row["steps"] <= 2)
+    files.append_rows(path, [{"steps": 9}])
     assert [json.loads(line)["steps"] for line in path.read_text().splitlines()] == [0, 1, 2, 9]
-    rows.roll_back(path, lambda row: False)
+    files.roll_back(path, lambda row: False)
     assert path.read_text() == ""
 
 
 def test_rows_read_backwards_as_they_do_forwards(tmp_path):
     path, random = tmp_path / "rows.jsonl", np.random.default_rng(0)
     written = [{"text": "x" * int(size)} for size in 10 ** random.uniform(0, 5.5, 60)]
-    rows.append_rows(path, written)
-    assert list(rows.newest_rows(path)) == written[::-1]
+    files.append_rows(path, written)
+    assert list(files.newest_rows(path)) == written[::-1]
 
 
 def test_rolling_back_parses_only_the_rows_that_it_drops(tmp_path):
     path, seen = tmp_path / "rows.jsonl", []
-    rows.append_rows(path, [{"steps": n} for n in range(20_000)])
-    rows.roll_back(path, lambda row: seen.append(row) or row["steps"] < 19_990)
+    files.append_rows(path, [{"steps": n} for n in range(20_000)])
+    files.roll_back(path, lambda row: seen.append(row) or row["steps"] < 19_990)
     assert len(seen) == 11
 
 
@@ -284,14 +282,14 @@ def test_a_line_that_is_no_row_is_left_out_with_a_warning(tmp_path, caplog, line
     path = tmp_path / "metrics.jsonl"
     row = {"steps": 1, "seconds": 2.0, "steps_per_second": 0.5, "score": None}
     path.write_text(f"{json.dumps(row)}\n{line}\n")
-    assert list(rows.read_rows(path)) == list(rows.newest_rows(path)) == [row]
+    assert list(files.read_rows(path)) == list(files.newest_rows(path)) == [row]
     assert "no row of a run, from line 2" in caplog.text
 
 
 def test_episode_rows_thin_out_after_the_first_million():
     million = 2**20
     for first, share in ((1, 1), (million + 1, 2), (2 * million + 1, 4), (300 * million + 1, 512)):
-        assert sum(map(rows.has_row, range(first, first + 1024))) == 1024 // share
+        assert sum(map(files.has_row, range(first, first + 1024))) == 1024 // share
 
 
 def test_a_log_stays_bounded_and_keeps_its_newest_lines(tmp_path):

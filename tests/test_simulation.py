@@ -7,16 +7,15 @@ import pytest
 import simulation
 from simulation import SimulatedControl, ViolationError, simulate
 
-from a3c_ps.cluster.control import Control
-from a3c_ps.cluster.home import LocalHome
-from a3c_ps.cluster.layout import POLICY, Group, Layout
-from a3c_ps.cluster.states import Phase, ReplacedError
 from a3c_ps.config.settings import OptimizerSettings
-from a3c_ps.errors import Exit
+from a3c_ps.errors import Exit, ReplacedError
+from a3c_ps.heartbeat import Heartbeat
+from a3c_ps.ps.backends import LocalBackend
+from a3c_ps.ps.control import Control, Phase
+from a3c_ps.ps.layout import POLICY, Group, Layout
 from a3c_ps.roles.chief import Chief
-from a3c_ps.runs import checkpoints
+from a3c_ps.rundir import checkpoints
 from a3c_ps.supervisor import supervisor
-from a3c_ps.supervisor.heartbeat import Heartbeat
 
 SEEDS = range(200)
 
@@ -97,6 +96,9 @@ def test_the_simulated_ps_answers_as_the_real_one_does():
         on_ps=lambda shard, function, *arguments: function(*arguments),
         on_restore=lambda shards, applied: "a load",
     )
-    home, shard = LocalHome(), simulation.Shard(types.SimpleNamespace(pid=1, code=None, frozen=0))
+    backend, shard = (
+        LocalBackend(),
+        simulation.Shard(types.SimpleNamespace(pid=1, code=None, frozen=0)),
+    )
     simulated = converse(lambda task: SimulatedControl(world, [shard], task, Heartbeat()))
-    assert simulated == converse(lambda task: Control(home, task))
+    assert simulated == converse(lambda task: Control(backend, task))

@@ -10,17 +10,15 @@ from harness import DIGITS, as_json, until
 from inprocess import Solo, settings_for
 from PIL import Image
 
-from a3c_ps.agents.spiral.critic_learner import CriticLearner
-from a3c_ps.agents.spiral.policy_learner import Judge, PolicyLearner
-from a3c_ps.agents.spiral.studio import Studio
-from a3c_ps.cluster.home import LocalHome
-from a3c_ps.cluster.queues import Queue
+from a3c_ps.agents.spiral.inference import Actor
+from a3c_ps.agents.spiral.learners import CriticLearner, PolicyLearner, RewardModel
+from a3c_ps.agents.spiral.networks import Critic, Painter
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.critic import Critic
-from a3c_ps.networks.painter import Painter
+from a3c_ps.heartbeat import Clock
+from a3c_ps.ps.backends import LocalBackend
+from a3c_ps.ps.mailboxes import Queue
 from a3c_ps.rl.losses import critic_loss
-from a3c_ps.roles.membership import Membership
-from a3c_ps.supervisor.heartbeat import Clock
+from a3c_ps.roles.metrics import Membership
 
 SPIRAL = ("--agent=spiral", f"--dataset={DIGITS}")
 
@@ -42,9 +40,9 @@ def painted(bars, env="mnist", **given):
     # Far from uniform, so that a wrong input shows in the probabilities.
     flat = np.concatenate([each.numpy().ravel() for each in painter.weights.trainable])
     painter.weights.load(flat + random.normal(0, 0.03, flat.shape).astype(np.float32))
-    studio = Studio(settings, painter, np.load(bars)["images"][..., None], 6)
-    studio.paint(random)  # Nothing of it may linger.
-    return settings, painter, studio.paint(random)
+    actor = Actor(settings, painter, np.load(bars)["images"][..., None], 6)
+    actor.paint(random)  # Nothing of it may linger.
+    return settings, painter, actor.paint(random)
 
 
 @pytest.mark.parametrize(
@@ -55,8 +53,8 @@ def painted(bars, env="mnist", **given):
     ],
 )
 def test_the_worked_critic_losses(critic, penalty, loss):
-    terms = critic_loss(critic, *map(tf.constant, ([[1.0, 0]], [[0.0, 2]], [0.25])), 20)
-    assert (float(terms.penalty), float(terms.loss)) == pytest.approx((penalty, loss), abs=2e-5)
+    metrics = critic_loss(critic, *map(tf.constant, ([[1.0, 0]], [[0.0, 2]], [0.25])), 20)
+    assert (float(metrics.penalty), float(metrics.loss)) == pytest.approx((penalty, loss), abs=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -70,9 +68,9 @@ def test_the_worked_critic_losses(critic, penalty, loss):
 def test_the_learner_gives_the_actors_probabilities_until_the_weights_differ(bars, given):
     settings, painter, batch = painted(bars, **given)
     learner = PolicyLearner(settings, painter)
-    gradient, terms = learner.gradient(batch, np.ones_like(batch.rewards), 0.01)
+    gradient, metrics = learner.gradient(batch, np.ones_like(batch.rewards), 0.01)
     assert batch.log_probabilities[..., 1].std() > 0.01
-    assert terms["log_ratio"] < 1e-4
+    assert metrics["log_ratio"] < 1e-4
     assert np.isfinite(gradient).all() and gradient.any()
     painter.weights.load(np.zeros_like(gradient))
     assert learner.gradient(batch, batch.rewards, 0.01)[1]["log_ratio"] > 0.01
@@ -92,11 +90,11 @@ def test_the_critic_rewards_the_last_step_or_each_improvement(bars):
     first, last = (
         critic.scores(critic.inputs(batch.canvases[:, t], batch.targets)).numpy() for t in (0, -1)
     )
-    by_stroke = Judge(settings, critic, painter.pictures).rewards(batch)
+    by_stroke = RewardModel(settings, critic, painter.pictures).rewards(batch)
     np.testing.assert_allclose(by_stroke.sum(axis=1), last - first, atol=1e-5)
     original = {"loss": "gan", "reward_timing": "last", "gan_reward": "sigmoid"}
     settings = settings_for("mnist", agent="spiral", dataset=bars, **original)
-    at_the_end = Judge(settings, critic, painter.pictures).rewards(batch)
+    at_the_end = RewardModel(settings, critic, painter.pictures).rewards(batch)
     np.testing.assert_allclose(at_the_end[:, -1], 1 / (1 + np.exp(-last)), atol=1e-5)
     assert not at_the_end[:, :-1].any()
 
@@ -119,14 +117,14 @@ def test_the_critic_learns_to_rank_paintings_by_how_far_they_are_from_their_targ
     flat = np.concatenate([each.numpy().ravel() for each in critic.weights.trainable])
     assert learner.is_ready
     for _ in range(150):
-        gradient, terms = learner.gradient(random)
+        gradient, metrics = learner.gradient(random)
         flat -= 0.002 * np.sign(gradient)
         critic.weights.load(flat)
     assert not learner.is_ready  # It has drawn more than --disc_replay_ratio allows.
     faint = targets // 2 + 127
     scores = [np.mean(critic.scores(critic.inputs(x, targets))) for x in (blank, faint, targets)]
     assert scores == sorted(scores)
-    assert terms["critic_distance"] > 10 and terms["critic_penalty"] < 2
+    assert metrics["critic_distance"] > 10 and metrics["critic_penalty"] < 2
 
 
 def test_a_learner_that_has_been_slow_is_not_taken_for_dead():
@@ -166,7 +164,7 @@ def test_bad_settings_name_their_cause(given, words):
 
 
 def test_a_queue_answers_at_once_when_it_is_full_or_empty():
-    queue = Queue(LocalHome(), "test", 2)
+    queue = Queue(LocalBackend(), "test", 2)
     assert [queue.put(message) for message in (b"a\0", b"b", b"c")] == [True, True, False]
     assert (queue.take(1), queue.take(5), queue.take(5)) == ([b"a\0"], [b"b"], [])
 

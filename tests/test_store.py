@@ -11,15 +11,14 @@ import psutil
 import pytest
 from harness import until
 
-from a3c_ps.cluster.control import Control
-from a3c_ps.cluster.home import LocalHome
-from a3c_ps.cluster.layout import Group, Layout
-from a3c_ps.cluster.opening import why_closed
-from a3c_ps.cluster.states import Phase, ReplacedError
-from a3c_ps.cluster.store import Store
-from a3c_ps.cluster.topology import why_unreachable
 from a3c_ps.config.settings import OptimizerSettings
-from a3c_ps.errors import RunError
+from a3c_ps.errors import ReplacedError, RunError
+from a3c_ps.ps.backends import LocalBackend
+from a3c_ps.ps.control import Control, Phase
+from a3c_ps.ps.layout import Group, Layout
+from a3c_ps.ps.store import Store
+from a3c_ps.ps.topology import why_unreachable
+from a3c_ps.tf_compat import why_closed
 
 SHAPES = {"kernel": (2, 3), "bias": (5,)}
 RATE = 0.1
@@ -57,9 +56,9 @@ def filled(control, name, optimizer, gradients=1, **more):
     return store, group, weights
 
 
-def check_updates(home):
+def check_updates(backend):
     """Half of the pushes go to `home`; the rest go on from its checkpoint in this process."""
-    control = Control(home, "worker-0")
+    control = Control(backend, "worker-0")
     for optimizer in ("adam", "rmsprop", "sgd"):
         for gradients in (1, 2):
             name = f"{optimizer}{gradients}"
@@ -70,7 +69,7 @@ def check_updates(home):
             np.testing.assert_allclose(weights, reference(group.optimizer, first, pushes[:3]), 1e-4)
             np.testing.assert_array_equal(weights, store.groups[name].pull())
 
-            moved, _, _ = filled(Control(LocalHome(), "worker-0"), name, optimizer, gradients)
+            moved, _, _ = filled(Control(LocalBackend(), "worker-0"), name, optimizer, gradients)
             moved.write(store.read())
             for push in pushes[3:]:
                 weights, _ = moved.groups[name].push(push, RATE, 5, "")
@@ -79,9 +78,9 @@ def check_updates(home):
     assert (reply.updates, reply.steps) == (18, 90)
 
 
-def check_half_wire(home):
+def check_half_wire(backend):
     """Only the travelling copies are rounded: steps too small for 16 bits add up on the ps."""
-    store, _, expected = filled(Control(home, "worker-0"), "half", "sgd", half_wire=True)
+    store, _, expected = filled(Control(backend, "worker-0"), "half", "sgd", half_wire=True)
     for gradient, arrives_as, rate in ((1.001, 1, 1e-4), (2**-40, 2**-40, 2**30)):
         weights, _ = store.groups["half"].push(np.full((1, 11), gradient, np.float32), rate, 5, "")
         expected = expected - np.float32(rate * arrives_as)
@@ -93,25 +92,25 @@ def check_remote(addresses):
     """Runs in a process of its own, since connecting changes a process for good."""
     import tensorflow as tf
 
-    from a3c_ps.cluster.remote import RemoteHome
+    from a3c_ps.ps.backends import RemoteBackend
 
     tf.config.threading.set_intra_op_parallelism_threads(400)  # More than it would choose.
     until(lambda: not any(map(why_closed, addresses)), "the ps tasks")
-    home = RemoteHome(addresses)
-    while not Control(home, "worker-0").has_started():
+    backend = RemoteBackend(addresses)
+    while not Control(backend, "worker-0").has_started():
         pass
-    check_updates(home)
-    check_half_wire(home)
+    check_updates(backend)
+    check_half_wire(backend)
     assert psutil.Process().num_threads() > 400
-    assert Store(Control(home, "worker-0"), Layout({})).read() == {}
+    assert Store(Control(backend, "worker-0"), Layout({})).read() == {}
     for shard in (1, 0, 0, 1):  # Placement goes by name, whatever the order of creation.
-        variable = home.variable(shard, f"probe{len(home._variables)}", (), "float32")
+        variable = backend.variable(shard, f"probe{len(backend._variables)}", (), "float32")
         assert variable.device.startswith(f"/job:ps/replica:0/task:{shard}/")
         assert type(variable._distribute_strategy).__name__ == "ParameterServerStrategyV2"
 
 
 def test_updates_in_one_process_equal_numpy():
-    check_updates(LocalHome())
+    check_updates(LocalBackend())
 
 
 def test_updates_on_two_real_ps_tasks_equal_numpy(lab):
@@ -141,11 +140,11 @@ def test_only_a_server_that_has_been_its_own_client_is_open(lab):
 
 
 def test_concurrent_pushes_are_all_applied():
-    home = LocalHome()
-    store, group, first = filled(Control(home, "chief-0"), "g", "sgd")
+    backend = LocalBackend()
+    store, group, first = filled(Control(backend, "chief-0"), "g", "sgd")
 
     def work(index):
-        own = Store(Control(home, f"worker-{index}"), Layout({"g": group}))
+        own = Store(Control(backend, f"worker-{index}"), Layout({"g": group}))
         for _ in range(100):
             own.groups["g"].push(np.ones((1, 11), np.float32), 1.0, 2, '{"n": 1}')
 
@@ -161,7 +160,7 @@ def test_concurrent_pushes_are_all_applied():
 
 
 def test_a_paused_store_takes_no_update_and_nothing_takes_nan():
-    store, _, first = filled(Control(LocalHome(), "worker-0"), "g", "sgd")
+    store, _, first = filled(Control(LocalBackend(), "worker-0"), "g", "sgd")
     with pytest.raises(RunError, match="not finite"):
         store.groups["g"].push(np.full((1, 11), np.nan, np.float32), 1.0, 5, "")
     store.control.mark(Phase.PAUSED, 1)
@@ -171,22 +170,22 @@ def test_a_paused_store_takes_no_update_and_nothing_takes_nan():
 
 
 def test_another_optimizer_keeps_the_weights_and_starts_its_own_slots():
-    store, group, _ = filled(Control(LocalHome(), "worker-0"), "g", "adam")
+    store, group, _ = filled(Control(LocalBackend(), "worker-0"), "g", "adam")
     weights, _ = store.groups["g"].push(np.ones((1, 11), np.float32), RATE, 5, "")
     other = dataclasses.replace(group, optimizer=OptimizerSettings(optimizer="rmsprop"))
-    moved = Store(Control(LocalHome(), "worker-0"), Layout({"g": other}))
+    moved = Store(Control(LocalBackend(), "worker-0"), Layout({"g": other}))
     moved.write(store.read())
     np.testing.assert_array_equal(moved.groups["g"].pull(), weights)
     assert (moved.read()["slots/g/0/rmsprop_square/bias"] == 1).all()
 
 
 def test_a_replaced_chief_takes_no_reports_and_leaves_no_notes():
-    home = LocalHome()
-    old, new = Control(home, "chief-0"), Control(home, "chief-0")
+    backend = LocalBackend()
+    old, new = Control(backend, "chief-0"), Control(backend, "chief-0")
     old.claim()
     new.claim()
     new.collect("new")
-    Control(home, "worker-0").report({"hello": 1})
+    Control(backend, "worker-0").report({"hello": 1})
     with pytest.raises(ReplacedError):
         old.collect("old")
     reply, reports = new.collect()

@@ -16,15 +16,15 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.plugins.hparams import metadata
 
 import a3c_ps
-from a3c_ps.agents.spiral.studio import Studio
-from a3c_ps.config.reading import PolicyOptions
+from a3c_ps.agents.export import write_export
+from a3c_ps.agents.saved import open_saved
+from a3c_ps.agents.spiral.inference import Actor
+from a3c_ps.config.options import PolicyOptions
 from a3c_ps.errors import UsageError
-from a3c_ps.rl.scores import confidence_interval
-from a3c_ps.runs.board import Board
-from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.rows import append_rows
-from a3c_ps.runtime.export import write_export
-from a3c_ps.runtime.saved import open_saved
+from a3c_ps.rl.returns import confidence_interval
+from a3c_ps.rundir.files import append_rows
+from a3c_ps.rundir.folder import RunFolder
+from a3c_ps.rundir.media import Board
 
 # It gets the folders and their inputs, and may import neither us nor Keras's or gymnasium's layers.
 STRANGER = """
@@ -147,13 +147,13 @@ def test_exports_of_every_agent_give_the_same_outputs_with_only_tensorflow(lab, 
     )
     player, folder = job.agent.player(), export(job, "dqn")
     player.start(job.first, 2)
-    inputs[folder] = [{"observations": each} for each in observations(job.agent.teams[""].spec)]
+    inputs[folder] = [{"observations": each} for each in observations(job.agent.models[""].spec)]
     rows = [player.values(step["observations"]) for step in inputs[folder]]
     expected[folder] = [{"q_values": row, "actions": 7 + row.argmax(axis=1)} for row in rows]
 
     job = Solo("simple", agent="spiral", episode_length=3)
     folder = export(job, "spiral")
-    batch = Studio(job.settings, job.agent.painter, None, 2).paint(random, greedy=True)
+    batch = Actor(job.settings, job.agent.painter, None, 2).paint(random, greedy=True)
     lasts = np.concatenate([np.full((2, 1, 2), -1, np.int32), batch.actions], axis=1)
     fixed = {"targets": batch.targets, "dice": np.full((2, 2), -1, np.float32)}
     inputs[folder] = [

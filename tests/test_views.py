@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from a3c_ps.views import as_array, as_tensor
+from a3c_ps.tf_compat import as_array, as_tensor
 
 
 def test_a_whole_view_goes_back_without_a_copy():

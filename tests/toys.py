@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from a3c_ps.config.a3c import A3CSettings
+from a3c_ps.agents.a3c.config import A3CSettings
 
 
 def current_fault():

@@ -1,4 +1,7 @@
-"""Reads the command line and flag files into checked values, through absl."""
+"""Reads the command line and flag files into checked values, through absl.
+
+The flags of the commands that describe a run, which depend on its agent.
+"""
 
 import dataclasses
 import re
@@ -8,11 +11,25 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from a3c_ps.config.aliases import NONE, Gone, Table, translate
-from a3c_ps.config.fields import TRUTH, Checked, Field, fields_of, flags_of
-from a3c_ps.config.flagfile import expand_flagfiles
-from a3c_ps.config.registry import AGENTS
+from a3c_ps.config.fields import (
+    NO_ALIASES,
+    TRUTH,
+    Alias,
+    AliasTable,
+    Checked,
+    Field,
+    RemovedFlag,
+    fields_of,
+    flags_of,
+    setting,
+    translate_alias,
+)
+from a3c_ps.config.options import FolderOptions
+from a3c_ps.config.resolve import builtin_agents, settings_class
+from a3c_ps.config.settings import AgentSettings, EnvKind
+from a3c_ps.config.syntax import expand_flagfiles
 from a3c_ps.errors import UsageError, shorten, suggest
+from a3c_ps.rundir.folder import RunFolder
 
 Options = TypeVar("Options", bound=Checked)
 _LONGEST_NAME = 100
@@ -35,7 +52,7 @@ class Flags:
 def parse(
     arguments: Sequence[str],
     *classes: type[Checked],
-    aliases: Table = NONE,
+    aliases: AliasTable = NO_ALIASES,
     known_only: bool = False,
     takes_words: bool = False,
 ) -> Flags:
@@ -62,9 +79,19 @@ def parse(
     return Flags({name: fields[name].parse(str(text)) for name, text in given.items()}, rest)
 
 
-def help_text(usage: str, *classes: type[Checked], defaults: Mapping[str, Any] = {}) -> str:
+def help_text(
+    usage: str,
+    *classes: type[Checked],
+    defaults: Mapping[str, Any] = {},
+    first: Sequence[str] = (),
+) -> str:
+    """Lists the flags by their groups, after those named in `first`."""
+    fields = {name: field for cls in classes for name, field in fields_of(cls).items()}
+    common = [
+        dataclasses.replace(fields.pop(name), group="Most runs need only these") for name in first
+    ]
     lines, group = [usage.strip()], None
-    for field in (field for cls in classes for field in fields_of(cls).values()):
+    for field in (*common, *fields.values()):
         if field.group != group:
             group = field.group
             lines += ["", f"{group}:"]
@@ -86,25 +113,35 @@ def spelling(field: Field, value: Any) -> str:
 
 def explanation(field: Field) -> str:
     choices = f" One of {', '.join(field.rule.choices)}." if field.rule.choices else ""
-    return field.rule.help + choices
+    old_name = f" Also --{field.rule.old_name}." if field.rule.old_name else ""
+    return field.rule.help + choices + old_name
 
 
-def _hint(name: str, fields: Mapping[str, Field], aliases: Table) -> str:
-    agents = [a for a, cls in AGENTS.items() if name in cls.aliases or name in fields_of(cls)]
+def _names(cls: type[Checked]) -> set[str]:
+    return {name for field in fields_of(cls).values() for name in (field.name, field.stored_name)}
+
+
+def _hint(name: str, fields: Mapping[str, Field], aliases: AliasTable) -> str:
+    agents = [
+        a for a, cls in builtin_agents().items() if name in cls.aliases or name in _names(cls)
+    ]
     if agents and "agent" in fields:
         return f" It is for --agent={' or '.join(agents)}."
     return suggest(name, [*fields, *aliases], "--") or " See --help."
 
 
 def _normalise(
-    arguments: Sequence[str], fields: Mapping[str, Field], aliases: Table, known_only: bool
+    arguments: Sequence[str], fields: Mapping[str, Field], aliases: AliasTable, known_only: bool
 ) -> list[str]:
     """Brings every flag to --name=value, under its own name.
 
     It allows hyphens for underscores, one hyphen for two, --no-name, and a value as the next word.
     """
     switches = {name for name, field in fields.items() if field.kind is bool}
-    switches |= {name for name, each in aliases.items() if isinstance(each, Gone) or each.is_switch}
+    switches |= {
+        name for name, each in aliases.items() if isinstance(each, RemovedFlag) or each.is_switch
+    }
+    present = {field.stored_name: name for name, field in fields.items()}
     result, remaining = [], list(reversed(arguments))
     used: dict[str, str] = {}  # The old name by which each flag was given.
     while remaining:
@@ -115,13 +152,14 @@ def _normalise(
         name, equals, value = argument.lstrip("-").partition("=")
         name, following = name.replace("-", "_").lower(), remaining[-1] if remaining else "--"
         negated = re.sub("^no_?", "", name)
+        name, negated = present.get(name, name), present.get(negated, negated)
         if not equals and name not in fields and name not in aliases:
             if negated not in switches:
                 result.append(f"--{name}")
                 continue
             name, value = negated, "false"
         elif not equals and name in switches:
-            any_word = isinstance(aliases.get(name), Gone) and not following.startswith("-")
+            any_word = isinstance(aliases.get(name), RemovedFlag) and not following.startswith("-")
             value = remaining.pop() if any_word or following.lower() in TRUTH else "true"
         elif not equals:
             if following.startswith("--"):
@@ -129,9 +167,77 @@ def _normalise(
             value = remaining.pop()
         values: Mapping[str, str] = {name: value}
         if name in aliases:
-            values = translate(name, value, aliases, lambda flag: known_only or flag in fields)
+            values = translate_alias(
+                name, value, aliases, lambda flag: known_only or flag in fields
+            )
             for flag in values:
                 if (other := used.setdefault(flag, name)) != name:
                     raise UsageError(f"--{other} and --{name} both stand for --{flag}. Give one.")
         result += [f"--{flag}={text}" for flag, text in values.items()]
     return result
+
+
+COMMON_FLAGS = (
+    *("agent", "env", "logdir", "reset", "workers", "seed"),
+    *(
+        "max_steps",
+        "max_seconds",
+        "target_score",
+        "learning_rate",
+        "eval_every",
+        "checkpoint_every",
+    ),
+)
+_NOTE = """
+These are one agent's flags: name another in --agent. Defaults are its --preset's, on images.
+--flagfile=PATH reads more flags, one per line. A flag beats the flag file, which beats the
+stored run, which beats the preset."""
+
+_FOLDER_ALIASES = {
+    name: alias
+    for cls in builtin_agents().values()
+    for name, alias in cls.aliases.items()
+    if alias == Alias("logdir")
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Choice(FolderOptions):
+    """What decides the agent."""
+
+    agent: str = setting("", "", any_case=True)
+    preset: str = setting("default", "", any_case=True)
+
+
+def parse_train_flags(
+    arguments: Sequence[str], *options: type[Checked]
+) -> tuple[Flags, type[AgentSettings]]:
+    cls = _settings_class(arguments)
+    return parse(arguments, FolderOptions, cls, *options, aliases=cls.aliases), cls
+
+
+def train_help(usage: str, arguments: Sequence[str], *options: type[Checked]) -> str:
+    cls, preset = _settings_class(arguments), _choice(arguments).preset
+    preset = preset if preset in cls.presets else "default"
+    agent = next((name for name, each in builtin_agents().items() if each is cls), "")
+    defaults = {"agent": agent, "preset": preset, "env": cls.preset_env(preset)}
+    defaults |= cls.preset_values(preset, EnvKind.ATARI)
+    text = help_text(
+        usage + _NOTE, FolderOptions, cls, *options, defaults=defaults, first=COMMON_FLAGS
+    )
+    pairs = [f"--{old}=--{new.flag}" for old, new in cls.aliases.items() if isinstance(new, Alias)]
+    lines = textwrap.wrap(", ".join(pairs), 98, break_on_hyphens=False)
+    return "\n  ".join([f"{text}\n\nThe original program's names:", *lines]) if pairs else text
+
+
+def _choice(arguments: Sequence[str]) -> _Choice:
+    return parse(arguments, _Choice, aliases=_FOLDER_ALIASES, known_only=True).build(_Choice)
+
+
+def _settings_class(arguments: Sequence[str]) -> type[AgentSettings]:
+    choice = _choice(arguments)
+    if not choice.agent and choice.logdir and not choice.reset:
+        stored = RunFolder(choice.logdir).read_config()
+        if stored:
+            return type(stored.settings)
+    return settings_class(choice.agent or AgentSettings.agent)

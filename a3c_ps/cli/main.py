@@ -9,23 +9,23 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from a3c_ps import host
 from a3c_ps.errors import Exit, RunError, UsageError, suggest
-from a3c_ps.supervisor import host
 from a3c_ps.version import __version__
 
-# Each module has `run(arguments) -> int` and `usage(arguments) -> str`, and imports no TensorFlow
-# until it needs it.
+# A command's module has `run_<name>(arguments) -> int` and `<name>_usage(arguments) -> str`.
+# It imports NumPy and TensorFlow only when they are needed, so a wrong flag is answered at once.
 COMMANDS = {
-    "launch": "Train with ps, chief and workers as processes on this host.",
-    "train": "Train in one process, or run one task of a cluster.",
-    "eval": "Play games from a run's newest checkpoint.",
-    "play": "Watch a run's agent in a window, or in videos.",
-    "paint": "Paint an image with a SPIRAL run.",
-    "export": "Write a run's policy as a SavedModel.",
-    "report": "Write one HTML page, or CSV, on some runs.",
-    "status": "Show a run's progress and tasks.",
-    "stop": "Save and finish a run.",
-    "k8s": "Print Kubernetes manifests for a run.",
+    "launch": ("train", "Train with ps, chief and workers as processes on this host."),
+    "train": ("train", "Train in one process, or run one task of a cluster."),
+    "eval": ("policy", "Play episodes from a run's newest checkpoint."),
+    "play": ("policy", "Watch a run's agent in a window, or in videos."),
+    "paint": ("policy", "Paint an image with a SPIRAL run."),
+    "export": ("policy", "Write a run's policy as a SavedModel."),
+    "report": ("manage", "Write one HTML page, or CSV, on some runs."),
+    "status": ("manage", "Show a run's progress and tasks."),
+    "stop": ("manage", "Save and finish a run."),
+    "k8s": ("manage", "Print Kubernetes manifests for a run."),
 }
 _HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 
@@ -59,7 +59,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
         print(f"a3c-ps {__version__}")
         return Exit.FINISHED
     if not arguments or arguments[0] in {*_HELP, "help"}:
-        lines = [f"  {name:<8}{summary}" for name, summary in COMMANDS.items()]
+        lines = [f"  {name:<8}{summary}" for name, (_, summary) in COMMANDS.items()]
         heading = "usage: a3c-ps COMMAND [flags]\n"
         ending = "\n`a3c-ps COMMAND --help` lists a command's flags."
         print(heading, *lines, ending, sep="\n", file=sys.stdout if arguments else sys.stderr)
@@ -68,11 +68,11 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if name not in COMMANDS:
         known = ", ".join(COMMANDS)
         raise UsageError(f"The command {name!r} must be one of {known}.{suggest(name, COMMANDS)}")
-    command = importlib.import_module(f"a3c_ps.cli.{name}")
+    module = importlib.import_module(f"a3c_ps.cli.{COMMANDS[name][0]}")
     if _HELP & set(rest):
-        print(command.usage([argument for argument in rest if argument not in _HELP]))
+        print(getattr(module, f"{name}_usage")([each for each in rest if each not in _HELP]))
         return Exit.FINISHED
-    return int(command.run(rest))
+    return int(getattr(module, f"run_{name}")(rest))
 
 
 class _ToScreen(logging.Handler):

@@ -1,34 +1,214 @@
-"""usage: a3c-ps train [flags]
+"""The commands that train: `launch` and `train`."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from a3c_ps import host
+from a3c_ps.cli.flags import parse_train_flags, train_help
+from a3c_ps.cli.terminal import (
+    divert_native_output,
+    outlast_the_terminal,
+    print_outcome,
+    progress_display,
+)
+from a3c_ps.config import syntax
+from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions, TaskOptions
+from a3c_ps.config.resolve import check_this_host
+from a3c_ps.config.settings import AgentSettings
+from a3c_ps.errors import Exit, ExitError, UsageError
+from a3c_ps.heartbeat import Clock, Shutdown
+from a3c_ps.host import isolate
+from a3c_ps.ps.topology import EVALUATOR, ROLES, Task, task_from
+from a3c_ps.rundir.folder import FolderLock, Run, RunFolder, TaskLog
+from a3c_ps.supervisor.launcher import Launcher, check_port, free_addresses, toucher
+from a3c_ps.supervisor.process import ForkServer
+
+_LAUNCH_USAGE = """usage: a3c-ps launch [--workers=N] [--ps=M] [flags]
+
+Trains with ps, chief and workers as processes on this host, and restarts any that dies.
+The same command again resumes the run.
+"""
+
+log = logging.getLogger(__name__)
+
+
+def launch_usage(arguments: Sequence[str]) -> str:
+    return train_help(_LAUNCH_USAGE, arguments, HostOptions, LaunchOptions)
+
+
+def run_launch(arguments: Sequence[str]) -> int:
+    outlast_the_terminal()
+    flags, cls = parse_train_flags(arguments, HostOptions, LaunchOptions)
+    options = flags.build(HostOptions)
+    where = flags.build(FolderOptions)
+    if where.reset or not (where.logdir and RunFolder(where.logdir).read_config()):
+        cls.fetch(flags.of(cls))
+    # Early, since the kernel refuses once an imported library has started a thread.
+    exposed = isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
+
+    opened = open_here(flags.of(cls), where, options, embedded=False)
+    settings = opened.config.settings
+    code: int = Exit.FINISHED
+    if not opened.limit_met:
+        if exposed:
+            log.warning(
+                "Warning: the tasks' ports are open to the network (%s). Anyone who can reach them "
+                "can run code as you. Use a firewall, or `a3c-ps train`, which opens none.",
+                exposed,
+            )
+        log.info("Launching %d ps, the chief and %d worker(s).", settings.ps, settings.workers)
+        with (
+            Clock() as clock,
+            contextlib.closing(ForkServer(ROLES, opened.lock)) as starter,
+            progress_display(opened.folder, settings) as refresh,
+        ):
+            launcher = Launcher(options, starter, clock, Shutdown().catch_signals(), refresh)
+            code = launcher.run_cluster(opened, free_addresses(settings.ps))
+    print_outcome(opened.folder)
+    return code
+
+
+_TRAIN_USAGE = """usage: a3c-ps train [flags]
 
 Trains in one process, with workers as threads and no socket. Given TF_CONFIG, or --job_name and
 --ps_hosts, runs one task of a cluster instead; only its chief needs the run's flags.
 The same command again resumes the run.
 """
 
-import os
-from collections.abc import Sequence
 
-from a3c_ps.cli.quiet import outlast_the_terminal
-from a3c_ps.cli.train_flags import parse_train_flags, train_help
-from a3c_ps.cluster.topology import task_from
-from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
+def train_usage(arguments: Sequence[str]) -> str:
+    return train_help(_TRAIN_USAGE, arguments, HostOptions, TaskOptions)
 
 
-def usage(arguments: Sequence[str]) -> str:
-    return train_help(__doc__, arguments, HostOptions, TaskOptions)
-
-
-def run(arguments: Sequence[str]) -> int:
+def run_train(arguments: Sequence[str]) -> int:
     outlast_the_terminal()
     flags, cls = parse_train_flags(arguments, HostOptions, TaskOptions)
     task_options = flags.build(TaskOptions)
     task = task_from(task_options, os.environ.get("TF_CONFIG", ""))
     request = flags.of(cls), flags.build(FolderOptions), flags.build(HostOptions)
-    # Imported late, so that a wrong flag is answered at once.
     if task is None:
-        from a3c_ps.cli.train_embedded import run_embedded
-
         return run_embedded(*request)
-    from a3c_ps.cli.train_task import run_task
 
     return run_task(task, *request, task_options.heartbeat_file)
+
+
+def open_here(
+    given: Mapping[str, Any], where: FolderOptions, options: HostOptions, embedded: bool
+) -> Run:
+    """Opens a run that will train on this host alone, if the host can hold it."""
+    from a3c_ps.rundir.prepare import open_run
+
+    def check(settings: AgentSettings) -> None:
+        check_this_host(settings, embedded)
+        check_gpus(options)
+
+    return open_run(given, where, check)
+
+
+def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOptions) -> int:
+    run = open_here(given, where, options, embedded=True)
+    code: int = Exit.FINISHED
+    if not run.limit_met:
+        shutdown, task_log = Shutdown().catch_signals(), TaskLog(run.folder, "chief-0")
+        divert_native_output(task_log)
+        with progress_display(run.folder, run.config.settings) as refresh:
+
+            def each_poll() -> None:
+                refresh()
+                task_log.trim()
+
+            host.keep_freed_memory()
+            with host.importing():
+                from a3c_ps.roles.embedded import train_embedded
+
+            code = train_embedded(run, options, shutdown, each_poll)
+    print_outcome(run.folder)
+    return code
+
+
+def run_task(
+    task: Task, given: Mapping[str, Any], where: FolderOptions, options: HostOptions, heartbeat: str
+) -> int:
+    if task.role == EVALUATOR:
+        log.info("The chief evaluates, so this evaluator task has nothing to do.")
+        return Exit.FINISHED
+    shutdown, touch = Shutdown().catch_signals(), toucher(heartbeat)
+    options = dataclasses.replace(
+        options, worker_threads=options.worker_threads or host.usable_cores()
+    )
+    with Clock() as clock:
+        if task.role == "chief":
+            return _run_chief(task, given, where, options, shutdown, clock, touch)
+        if task.role == "ps":
+            check_port(task)
+        folder = RunFolder(where.logdir) if where.logdir else None
+        with contextlib.closing(ForkServer([task.role])) as starter:
+            return Launcher(options, starter, clock, shutdown, touch).run_task(task, folder)
+
+
+def _run_chief(
+    task: Task,
+    given: Mapping[str, Any],
+    where: FolderOptions,
+    options: HostOptions,
+    shutdown: Shutdown,
+    clock: Clock,
+    touch: Callable[[], None],
+) -> int:
+
+    from a3c_ps.rundir.prepare import open_run
+
+    def wait_for_lock(folder: RunFolder) -> FolderLock:
+        log.info("Waiting for another chief to let go of %s.", folder.path)
+        deadline = clock.now() + options.wait_timeout
+        while (lock := folder.try_lock()) is None:
+            touch()
+            if shutdown.code is not None:
+                raise ExitError(shutdown.code)
+            if clock.now() > deadline:
+                log.error("Another chief still has %s after --wait_timeout.", folder.path)
+                raise ExitError(Exit.RESTART)
+        return lock
+
+    given = {**given, "ps": len(task.ps_hosts)}
+    try:
+        run = open_run(given, where, wait_for_lock=wait_for_lock, by_scheduler=True)
+    except ExitError as ending:
+        return ending.code
+    starter = ForkServer([task.role], run.lock)
+    with contextlib.closing(starter), progress_display(run.folder, run.config.settings) as refresh:
+
+        def each_poll() -> None:
+            refresh()
+            touch()
+
+        code = Launcher(options, starter, clock, shutdown, each_poll).run_task(task, run.folder)
+    if code != Exit.USAGE:
+        print_outcome(run.folder)
+    return code
+
+
+_PROBE = """
+import sys
+from a3c_ps.errors import UsageError
+from a3c_ps.host import use_gpus
+try:
+    use_gpus([int(number) for number in sys.argv[2:]], float(sys.argv[1]))
+except UsageError as error:
+    print(error)
+"""
+
+
+def check_gpus(options: HostOptions) -> None:
+    """Finds a missing GPU before anything starts, without loading TensorFlow in this process."""
+    numbers = [str(number) for number in syntax.whole_numbers(options.gpus)]
+    if numbers:
+        command = [sys.executable, "-P", "-c", _PROBE, str(options.gpu_memory_fraction), *numbers]
+        if problem := subprocess.run(command, capture_output=True, text=True, check=False).stdout:
+            raise UsageError(problem.strip())

@@ -1,4 +1,7 @@
-"""How a setting is declared, read from text and checked."""
+"""How a setting is declared, read from text and checked.
+
+The flag names of the programs that the agents follow: a table for each, since some clash.
+"""
 
 import dataclasses
 import decimal
@@ -6,7 +9,7 @@ import functools
 import math
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from a3c_ps.config import limits
 from a3c_ps.errors import UsageError, shorten, suggest
@@ -33,6 +36,7 @@ class Rule:
     live: bool = False  # It may even change while the run goes on.
     schedule: str = ""  # The setting that holds a live number's factors over the run.
     legacy: Any = None  # If set, the value of runs that were stored before the setting existed.
+    old_name: str = ""  # Its released name, which still works, and under which runs store it.
 
 
 def setting(default: Any, help: str, **rule: Any) -> Any:
@@ -48,6 +52,10 @@ class Field:
     default: Any
     rule: Rule
     group: str
+
+    @property
+    def stored_name(self) -> str:
+        return self.rule.old_name or self.name
 
     def parse(self, text: str) -> Any:
         """Turns a flag's text into a checked value."""
@@ -123,13 +131,25 @@ def values_of(settings: object, cls: type) -> dict[str, Any]:
 
 
 def flags_of(flags: Mapping[str, Any], cls: type) -> dict[str, Any]:
-    """Those of some given flags that `cls` has."""
-    return {name: value for name, value in flags.items() if name in fields_of(cls)}
+    """Returns those of some given flags that `cls` has, by their present names."""
+    return {name: v for name, v in with_present_names(flags, cls).items() if name in fields_of(cls)}
+
+
+def with_present_names(values: Mapping[str, Any], cls: type) -> dict[str, Any]:
+    names = {field.stored_name: name for name, field in fields_of(cls).items()}
+    return {names.get(name, name): value for name, value in values.items()}
+
+
+def stored_values(settings: Checked) -> dict[str, Any]:
+    """Returns all of the settings as config.json holds them."""
+    names = {name: field.stored_name for name, field in fields_of(type(settings)).items()}
+    return {names.get(name, name): value for name, value in dataclasses.asdict(settings).items()}
 
 
 def parse_values(values: Mapping[str, Any], *classes: type) -> dict[str, Any]:
     """Checks flags that come from Python. None is as good as left out."""
     fields = {name: field for cls in classes for name, field in fields_of(cls).items()}
+    fields |= {field.stored_name: field for field in fields.values()}
     for name in values.keys() - fields.keys():
         raise UsageError(f"{name} is not a flag here.{suggest(name, fields)}")
     return {
@@ -166,3 +186,60 @@ def _fields_of(cls: type) -> dict[str, Field]:
                     group=(owner.__doc__ or "").splitlines()[0].rstrip("."),
                 )
     return fields
+
+
+class Alias(NamedTuple):
+    flag: str
+    # For the values that are spelt otherwise here: other flags and their values.
+    values: Mapping[str, Mapping[str, str]] = {}
+    is_switch: bool = False
+
+
+class RemovedFlag(NamedTuple):
+    """A flag that has no meaning here."""
+
+    advice: str
+    harmless: tuple[str, ...] = ()  # Values that only ask for what happens anyway.
+
+
+AliasTable = Mapping[str, Alias | RemovedFlag]
+NO_ALIASES: AliasTable = {}
+
+
+def switch_alias(flag: str, true: Mapping[str, str], false: Mapping[str, str]) -> Alias:
+    return Alias(flag, {"true": true, "false": false}, is_switch=True)
+
+
+def renamed_flags(**flags: str) -> AliasTable:
+    return {old: Alias(new) for old, new in flags.items()}
+
+
+def renamed_switches(**flags: str) -> AliasTable:
+    return {old: Alias(new, is_switch=True) for old, new in flags.items()}
+
+
+def removed_flags(advice: str, *names: str) -> AliasTable:
+    return dict.fromkeys(names, RemovedFlag(advice))
+
+
+SUMMARIES_ADVICE = "metrics are written every 3 s; see --eval_every for evaluations"
+GPUS_ADVICE = "list a GPU for each worker in --gpus"
+COMMON_ALIASES = renamed_flags(threads="worker_threads")
+
+
+def translate_alias(
+    name: str, value: str, table: AliasTable, is_flag: Callable[[str], bool]
+) -> Mapping[str, str]:
+    """What `--name=value` from the table stands for."""
+    entry, word = table[name], value.strip().lower()
+    if word in TRUTH and (isinstance(entry, RemovedFlag) or entry.is_switch):
+        words = (word, str(TRUTH[word]).lower())
+    else:
+        words = (word, word)
+    if isinstance(entry, RemovedFlag):
+        if set(words) & set(entry.harmless):
+            return {}
+        raise UsageError(f"--{name} has no meaning here: {entry.advice}.")
+    if not is_flag(entry.flag):
+        raise UsageError(f"--{name} stands for --{entry.flag}, which this command does not take.")
+    return entry.values.get(words[1], {entry.flag: value})

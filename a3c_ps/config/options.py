@@ -1,10 +1,14 @@
-"""Options of one process or host. Unlike settings, a run neither stores nor publishes them."""
+"""Options of one process or host. Unlike settings, a run neither stores nor publishes them.
+
+The options of whatever reads an existing run.
+"""
 
 import dataclasses
 
 from a3c_ps.config import syntax
 from a3c_ps.config.fields import Checked, setting
-from a3c_ps.config.limits import MAX_TASK_INDEX
+from a3c_ps.config.limits import MAX_FRAMES, MAX_TASK_INDEX
+from a3c_ps.errors import UsageError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,8 +46,11 @@ class HostOptions(Checked):
     max_crashes: int = setting(
         3, "Crashes in a row at which a task is given up. A kill or a freeze is half.", minimum=1
     )
-    renew_ps_after: int = setting(
-        25, "Lost clients, which leak memory on a ps, before it is renewed; 0: never.", minimum=0
+    recycle_ps_after: int = setting(
+        25,
+        "Lost clients, which leak memory on a ps, before it is recycled; 0: never.",
+        minimum=0,
+        old_name="renew_ps_after",
     )
 
     def gpu_of(self, worker: int) -> int | None:
@@ -71,3 +78,56 @@ class TaskOptions(Checked):
     )
     ps_hosts: str = setting("", "Every ps as HOST:PORT, in order, with commas between them.")
     heartbeat_file: str = setting("", "A file to touch every few seconds, for a liveness probe.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions(Checked):
+    """The run."""
+
+    logdir: str = setting("", "The run folder.")
+
+    def require_logdir(self) -> str:
+        if not self.logdir:
+            raise UsageError("--logdir is needed: the folder that training printed.")
+        return self.logdir
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class JsonOptions(Checked):
+    """Output."""
+
+    json: bool = setting(False, "Print one JSON object.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyOptions(RunOptions):
+    """The run."""
+
+    checkpoint: str = setting("newest", "newest, best, a step count, or a checkpoint's path.")
+    column: int | None = setting(
+        None, "Use this frozen column, on its own task. model.txt lists them.", minimum=0
+    )
+    task: str = setting("", "Use only this one, of a DQN run with several tasks.", old_name="game")
+    greedy: bool | None = setting(
+        None, "Take the best action; --nogreedy samples. Unset: as the run's evaluations do."
+    )
+    seed: int | None = setting(None, "For the games and the sampling. Unset: the run's.", minimum=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProtocolOptions(Checked):
+    """Playing by other rules than the run's."""
+
+    env: str = setting("", "Another environment with the same spaces, such as ALE/Pong-v5.")
+    env_kwargs: str = setting("", "Its arguments.", syntax=syntax.keywords)
+    sticky_actions: float | None = setting(
+        None, "Atari: the chance that a frame repeats the last action.", minimum=0, below=1
+    )
+    noop_max: int | None = setting(
+        None, "Atari: the most idle frames before a game.", minimum=0, maximum=MAX_FRAMES
+    )
+    fire_reset: bool | None = setting(None, "Atari: press FIRE to start a game.")
+    frame_skip: str | None = setting(None, "Frames per step.", syntax=syntax.skip_range)
+    variant: str = setting("", "Change the picture.", syntax=syntax.variants)
+    max_episode_steps: int | None = setting(None, "A game's time limit; 0: none.", minimum=0)
+    eval_max_steps: int | None = setting(None, "Steps at which any game is cut.", minimum=1)

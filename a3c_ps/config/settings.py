@@ -1,16 +1,94 @@
-"""The settings that every agent takes. A run stores them, and the chief publishes them."""
+"""Values that change over a run, and the clock that they follow.
+
+What an agent's evaluations measure, and how they are put into words.
+
+The settings that every agent takes. A run stores them, and the chief publishes them.
+"""
 
 import dataclasses
 import enum
-from collections.abc import Callable, Mapping
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from a3c_ps.config.aliases import NONE, Table
-from a3c_ps.config.fields import Checked, fields_of, setting
-from a3c_ps.config.limits import MAX_PS, MAX_SAMPLES
-from a3c_ps.config.measures import Measure
-from a3c_ps.config.schedules import schedule_points, scheduled
+from a3c_ps.config.fields import NO_ALIASES, AliasTable, Checked, fields_of, setting
+from a3c_ps.config.limits import MAX_PS, MAX_SAMPLES, Size
 from a3c_ps.errors import UsageError
+
+_NAMED = {"constant": "0:1", "linear": "0:1,1:0"}
+_FORM = "constant, linear, or FRACTION:FACTOR points in order from 0 to 1, such as 0:1,1:0.1"
+
+
+@functools.cache
+def schedule_points(text: str) -> tuple[tuple[float, float], ...]:
+    points: list[tuple[float, float]] = []
+    for part in _NAMED.get(text.strip().lower(), text).split(","):
+        try:
+            fraction, factor = map(float, part.split(":"))
+        except ValueError:
+            raise ValueError(_FORM) from None
+        earliest = points[-1][0] if points else 0
+        if not (earliest <= fraction <= 1 and 0 <= factor < math.inf):
+            raise ValueError(_FORM)
+        points.append((fraction, factor))
+    return tuple(points)
+
+
+def scheduled(value: float, schedule: str, progress: float) -> float:
+    """`value` times the schedule's factor, which is linear between points and flat outside them."""
+    points = schedule_points(schedule)
+    if progress < points[0][0]:
+        return value * points[0][1]
+    for (start, first), (end, last) in itertools.pairwise(points):
+        if start <= progress < end:
+            return value * (first + (last - first) * (progress - start) / (end - start))
+    return value * points[-1][1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    """Maps steps to the run's progress in [0, 1], through any change of the step limit."""
+
+    max_steps: int
+    anchor_steps: int = 0
+    anchor_progress: float = 0.0
+
+    def progress(self, steps: int) -> float:
+        if self.max_steps <= self.anchor_steps:  # No limit, or one that is met already.
+            return self.anchor_progress
+        share = min(1.0, (steps - self.anchor_steps) / (self.max_steps - self.anchor_steps))
+        return self.anchor_progress + (1 - self.anchor_progress) * share
+
+    def with_limit(self, max_steps: int, steps: int) -> "Timeline":
+        """Spreads what is left of the schedules over what is left of the new limit."""
+        if max_steps == self.max_steps:
+            return self
+        return Timeline(max_steps, steps, self.progress(steps))
+
+
+Row = Mapping[str, Any]
+
+
+class Measure:
+    """The mean score of whole games."""
+
+    key = "mean"  # The number in an evaluation's row.
+    name = "evaluation"  # In a report's CSV.
+    title = "Mean score in evaluation"
+    episode = "episode"
+
+    def headline(self, row: Row) -> str:
+        return f"mean {row['mean']:.1f}"
+
+    def details(self, row: Row) -> str:
+        """They follow the headline."""
+        interval = " (95%: {:.1f} to {:.1f})".format(*row["ci95"]) if row["ci95"] else ""
+        numbers = ", ".join(f"{key} {row[key]:.1f}" for key in ("median", "std", "min", "max"))
+        return f"{interval}, {numbers}; {row['capped']} hit the cap"
+
 
 SCORE_WINDOW = 20  # The training games whose mean is "the score".
 
@@ -137,12 +215,15 @@ class EnvChoice(Checked):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
-    """All that the runtime knows of an agent before it imports TensorFlow."""
+class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
+    """All that the runtime knows of an agent before it imports TensorFlow.
+
+    `config.resolve` settles a new run by calling `canonical_env`, `env_kind`, `with_env_defaults`,
+    `with_workers`, `derived` and `validate`, in that order. Any of them may raise UsageError.
+    """
 
     implementation: ClassVar[str]  # "module:Class" of the agent, imported when a task needs it.
-    setup: ClassVar[str]  # "module:Class" of its `agents.setup.Setup`.
-    aliases: ClassVar[Table] = NONE
+    aliases: ClassVar[AliasTable] = NO_ALIASES
     measure: ClassVar[Measure] = Measure()
     presets: ClassVar[Mapping[str, Preset]] = {"default": Preset()}
 
@@ -160,6 +241,40 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     def fetch(cls, given: Mapping[str, Any]) -> None:
         """Downloads what a new run will need, while there is a network. Starts no thread."""
 
+    @classmethod
+    def canonical_env(cls, env: str) -> str:
+        """Returns the usual spelling of an environment's name."""
+        return env
+
+    @classmethod
+    def env_kind(cls, env: str, given: Mapping[str, Any]) -> EnvKind:
+        """Tells which of a preset's values apply."""
+        return EnvKind.VECTOR
+
+    def with_env_defaults(self, kind: EnvKind) -> Self:
+        """Gives a new run's unset settings the values that its environment implies."""
+        return self
+
+    def validate(self) -> list[str]:
+        """Tries the environments, and returns a sentence on how each is played."""
+        return []
+
+    def with_input_files(self, logdir: Path) -> Self:
+        """Reads the files that a new run takes in, on the chief's host, and records their facts."""
+        return self
+
+    def with_protocol(self, protocol: Mapping[str, Any]) -> Self:
+        """Returns a trained run's settings, with some `ProtocolOptions` in place of its own."""
+        raise UsageError(f"--{next(iter(protocol))} is not for runs of {self.agent}.")
+
+    def memory_needs(self) -> list[tuple[Size, Self]]:
+        """Estimates all that the workers hold, each size with the settings that decide it."""
+        return []
+
+    def replay_sizes(self, workers: Iterable[int]) -> list[int]:
+        """Returns the bytes that each of these workers fills as it plays, if there is a replay."""
+        return []
+
     def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
         """Fills in what follows from other settings, but for the flags that were given."""
         return self
@@ -168,46 +283,49 @@ class Settings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
         """The same, with evaluations that take the best action, or else sample as training does."""
         raise UsageError(f"--greedy and --nogreedy are not for runs of {self.agent}.")
 
-    def with_workers(self, resolve: Callable[[Mapping[str, Any]], "Settings"]) -> Self:
+    def with_workers(self, resolve: Callable[[Mapping[str, Any]], "AgentSettings"]) -> Self:
         """Records how a new run's workers differ. `resolve` gives the run with some other flags."""
         return self
 
     def for_worker(self, index: int) -> Self:
         return self
 
-    def distinct_workers(self) -> range:
-        """Every other worker has the settings of one of these."""
-        return range(1)
-
     def warnings(self, steps: int) -> list[str]:
         """What the user may not expect of training on from this step."""
         return []
 
-    def worker_games(self) -> list[str]:
-        """The name of each of the first workers' games. A run's only game has none."""
-        return [""]
+    def distinct_workers(self) -> range:
+        """Returns the first workers, whose settings all the others repeat."""
+        return range(1)
 
-    def game_of(self, index: int) -> str:
-        games = self.worker_games()
-        return games[index % len(games)]
+    # Only DQN can learn several tasks in one run. Everyone else sees each as a run of its own.
+    def tasks(self) -> dict[str, Self]:
+        """Returns the settings of each task by name. The run's score is that of the first."""
+        return {"": self}
 
-    def games(self) -> dict[str, Self]:
-        """Each game's first worker's settings. The run's score is that of the first game."""
-        games = self.worker_games()
-        return {game: self.for_worker(games.index(game)) for game in games}
+    def task_of(self, worker: int) -> str:
+        return ""
+
+    def task_tensors(self, task: str, tensors: dict[str, Any]) -> dict[str, Any]:
+        """Returns a checkpoint's tensors as a run of that task alone would have them."""
+        return tensors
 
     def schedule_steps(self) -> int:
         """The steps over which schedules run; 0: they stand still."""
         return self.max_steps
 
     def scheduled(self, progress: float) -> dict[str, float]:
-        """Each live number, as its schedule leaves it at this point of the run."""
-        now = {}
-        for name, field in fields_of(type(self)).items():
-            if field.rule.live and field.kind in (int, float):
-                schedule = getattr(self, field.rule.schedule) if field.rule.schedule else "constant"
-                now[name] = scheduled(getattr(self, name), schedule, progress)
-        return now
+        """Returns each live number, as its schedule leaves it at this point of the run."""
+        return {name: scheduled(value, points, progress) for name, value, points in self._live}
+
+    @functools.cached_property
+    def _live(self) -> list[tuple[str, float, str]]:
+        """Lists the name, the value and the schedule of each live number."""
+        return [
+            (name, getattr(self, name), getattr(self, field.rule.schedule, "constant"))
+            for name, field in fields_of(type(self)).items()
+            if field.rule.live and field.kind in (int, float)
+        ]
 
     def essential_workers(self) -> tuple[str, ...]:
         """Short names for the first workers, if the run cannot learn without them."""

@@ -1,22 +1,24 @@
-"""Builds a batch of environments from resolved settings, by the fastest path that serves them."""
+"""Builds a batch of environments from resolved settings, by the fastest path that serves them.
+
+Settles how an environment is played: fills in what its name implies, and says it in words.
+"""
 
 import dataclasses
 import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 
-from a3c_ps import liveness
+from a3c_ps import heartbeat
 from a3c_ps.config import syntax
-from a3c_ps.config.games import EnvSettings
-from a3c_ps.envs.atari_ids import atari_id, rom_names
-from a3c_ps.envs.atari_native import NativeAtari, native_can_serve
-from a3c_ps.envs.atari_single import AtariGame
+from a3c_ps.config.settings import EnvKind
+from a3c_ps.envs.atari import AtariEnv, NativeAtari, atari_id, native_can_serve, rom_names
 from a3c_ps.envs.base import EnvBatch, EnvSpec
+from a3c_ps.envs.config import EnvSettings
 from a3c_ps.envs.gym_batch import Env, GymBatch, RepeatAction
-from a3c_ps.envs.variants import vary_frames
+from a3c_ps.envs.preprocessing import image_layout, vary_frames
 from a3c_ps.errors import UsageError, describe, suggest
 
 
@@ -24,18 +26,18 @@ def make_batch(settings: EnvSettings, count: int, threads: int = 1) -> EnvBatch:
     atari = atari_id(settings.env)
     if atari and native_can_serve(settings):
         return vary_frames(NativeAtari(atari.rom, settings, count, threads), settings)
-    return batch_of([make_game(settings) for _ in range(count)], settings)
+    return batch_of([make_env(settings) for _ in range(count)], settings)
 
 
 def batch_of(games: Sequence[Env], settings: EnvSettings) -> EnvBatch:
     return vary_frames(GymBatch(games, settings), settings)
 
 
-def make_game(settings: EnvSettings, render: bool = False) -> Env:
+def make_env(settings: EnvSettings, render: bool = False) -> Env:
     """One game for the gymnasium path."""
-    liveness.beat()
+    heartbeat.beat()
     if atari := atari_id(settings.env):
-        return AtariGame(atari.rom, settings)
+        return AtariEnv(atari.rom, settings)
     env = make_gym_env(
         settings.env, settings.env_kwargs, settings.max_episode_steps is None, render
     )
@@ -78,3 +80,82 @@ def make_gym_env(name: str, kwargs: str, own_limit: bool = True, render: bool = 
         ) from None
     except Exception as error:  # Third-party code runs here, and may raise anything.
         raise UsageError(f"--env={name} cannot be created. {describe(error)}") from error
+
+
+_ATARI_FRAME_LIMIT = 108_000  # 30 minutes of play.
+_ATARI_ONLY = {"noop_max": 30, "fire_reset": True, "max_pool": True, "full_action_space": False}
+_IMAGE_ONLY = ("width", "height", "crop", "variant", "colour")
+
+SettingsT = TypeVar("SettingsT", bound=EnvSettings)
+
+
+def canonical_name(name: str) -> str:
+    """The usual spelling of an environment's name; for a ROM file, its absolute path."""
+    atari = atari_id(name)
+    if atari:
+        return atari.name
+    return next((known for known in gymnasium.registry if known.lower() == name.lower()), name)
+
+
+def kind_of(name: str, kwargs: str = "") -> EnvKind:
+    if atari_id(name):
+        return EnvKind.ATARI
+    env = make_gym_env(name, kwargs)
+    env.close()
+    return EnvKind.IMAGE if image_layout(env.observation_space) else EnvKind.VECTOR
+
+
+def resolve_protocol(settings: SettingsT, kind: EnvKind, frame_size: int) -> SettingsT:
+    """Gives a value to each unset setting that applies, and refuses those that don't apply."""
+    implied: dict[str, Any] = {"frame_skip": "1", "frame_stack": 1}
+    if kind is EnvKind.VECTOR:
+        _refuse(settings, _IMAGE_ONLY, "environments with images")
+    else:
+        implied |= {"frame_stack": 4, "width": frame_size, "height": frame_size}
+        implied["colour"] = kind is EnvKind.IMAGE
+    atari = atari_id(settings.env)
+    if atari:
+        _refuse(settings, ("env_kwargs", "colour"), "environments other than Atari's")
+        skip = settings.frame_skip or atari.frame_skip
+        implied |= _ATARI_ONLY | {
+            "frame_skip": skip,
+            "sticky_actions": atari.sticky_actions,
+            "max_episode_steps": 2 * _ATARI_FRAME_LIMIT // sum(syntax.skip_range(skip)),
+        }
+    else:
+        _refuse(settings, (*_ATARI_ONLY, "sticky_actions"), "Atari games")
+    unset = {name: value for name, value in implied.items() if getattr(settings, name) is None}
+    return dataclasses.replace(settings, **unset)
+
+
+def describe_protocol(settings: EnvSettings, spec: EnvSpec) -> str:
+    stack, *frame = spec.shape
+    shown = f"{frame[0]} features"
+    if spec.is_image:
+        shown = f"{frame[1]}x{frame[0]} {f'in {frame[2]} channels' if frame[2:] else 'grey'}"
+    parts = [str(spec.actions), f"{stack} x {shown}", f"frame skip {settings.frame_skip}"]
+    if settings.crop:
+        parts.append(f"crop {settings.crop}")
+    if settings.variant:
+        parts.append(f"variant {settings.variant}")
+    limit = settings.max_episode_steps
+    if limit is not None:
+        parts.append(f"episodes cut at {limit:,} steps" if limit else "no time limit")
+    parts.append("clipped rewards" if settings.clip_rewards else "unclipped rewards")
+    atari = atari_id(settings.env)
+    if atari:
+        parts += [
+            f"sticky actions {settings.sticky_actions:g}",
+            f"no-ops up to {settings.noop_max}",
+        ]
+        parts += ["FIRE at reset"] * bool(settings.fire_reset)
+        parts += ["flicker pooling"] * bool(settings.max_pool)
+        parts += ["a lost life cuts the return"] * settings.life_loss
+    path = "ale-py's native batch" if atari and native_can_serve(settings) else "gymnasium"
+    return f"{settings.env} through {path}: {', '.join(parts)}"
+
+
+def _refuse(settings: EnvSettings, names: tuple[str, ...], users: str) -> None:
+    for name in names:
+        if getattr(settings, name):
+            raise UsageError(f"--{name} is only for {users}. Leave it out for {settings.env}.")

@@ -7,11 +7,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a3c_ps import liveness
-from a3c_ps.config.games import EnvSettings
-from a3c_ps.envs.actions import adapt_actions
+from a3c_ps import heartbeat
 from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
-from a3c_ps.envs.frames import Frames, first_stack
+from a3c_ps.envs.config import EnvSettings
+from a3c_ps.envs.preprocessing import Frames, FrameStack, adapt_actions
 from a3c_ps.errors import RunError
 
 Env = gymnasium.Env[Any, Any]
@@ -25,39 +24,40 @@ class GymBatch(EnvBatch):
         self._frames = Frames(envs[0].observation_space, settings)
         actions, self._translate = adapt_actions(envs[0].action_space, settings)
         self.spec = EnvSpec((settings.frame_stack or 1, *self._frames.shape), actions)
-        self._stacks = np.zeros((self.count, *self.spec.shape), self.spec.dtype)
+        self._stacks = FrameStack(self.count, self.spec, settings)
         self._lives = [0] * self.count
         self._lengths = [0] * self.count
 
     def reset(self, random: np.random.Generator) -> np.ndarray:
         for i, seed in enumerate(self._seeds(random)):
             self._restart(i, int(seed))
-            liveness.beat()
-        return self._checked(self._stacks.copy())
+            heartbeat.beat()
+        return self._checked(self._stacks.frames.copy())
 
     def step(self, actions: np.ndarray) -> Step:
         rewards = np.zeros(self.count)
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
-        self._stacks[:, :-1] = self._stacks[:, 1:]
+        frames = []
         for i, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
-            liveness.beat(stepping=True)
+            heartbeat.beat(stepping=True)
             observation, reward, terminated[i], cut, info = env.step(self._translate(action))
             if not math.isfinite(reward):
                 raise RunError(f"{self._settings.env} gave a reward of {reward}")
             rewards[i] = reward
-            self._stacks[i, -1] = self._frames(observation)
+            frames.append(self._frames(observation))
             self._lengths[i] += 1
             cut = cut or self._lengths[i] == self._settings.max_episode_steps
             truncated[i] = cut and not terminated[i]
             lives = info.get("lives", 0)
             life_lost[i] = lives < self._lives[i] and not (terminated[i] or cut)
             self._lives[i] = lives
-        final = self._checked(self._stacks[truncated])
+        self._stacks.push(frames)
+        final = self._checked(self._stacks.frames[truncated])
         for ended in np.flatnonzero(terminated | truncated).tolist():
-            liveness.beat(stepping=True)
+            heartbeat.beat(stepping=True)
             self._restart(ended)
-        liveness.beat()
-        observations = self._checked(self._stacks.copy())
+        heartbeat.beat()
+        observations = self._checked(self._stacks.frames.copy())
         return Step(observations, rewards, terminated, truncated, life_lost, final)
 
     def close(self) -> None:
@@ -66,7 +66,7 @@ class GymBatch(EnvBatch):
 
     def _restart(self, i: int, seed: int | None = None) -> None:
         observation, info = self.envs[i].reset(seed=seed)
-        self._stacks[i] = first_stack(self._frames(observation), self._settings)
+        self._stacks.start(i, self._frames(observation))
         self._lives[i] = info.get("lives", 0)
         self._lengths[i] = 0
 
@@ -86,7 +86,7 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total = 0.0
         for _ in range(self.np_random.integers(*self._skip, endpoint=True)):
-            liveness.beat(stepping=True)
+            heartbeat.beat(stepping=True)
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
             if terminated or truncated:

@@ -1,80 +1,300 @@
-"""The policy-and-value model: the column that learns, after any frozen ones."""
+"""The actor-critic network: its Keras layers, its forward passes, and a worker's local copy."""
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import keras
 import numpy as np
 import tensorflow as tf
+from keras.layers import Layer
 
-from a3c_ps.config.transfer import Head, TransferSettings, column_prefix
-from a3c_ps.envs.base import EnvSpec
-from a3c_ps.networks.column import Column, Pass
-from a3c_ps.networks.laterals import share
-from a3c_ps.networks.recall import Tap
-from a3c_ps.networks.torsos import Initializers
-from a3c_ps.rl.action_spaces import Continuous
+from a3c_ps.envs.base import ContinuousActions, EnvSpec
+from a3c_ps.networks.config import ColumnSettings, Head
+from a3c_ps.networks.layers import (
+    HIDDEN_GAIN,
+    Dense,
+    Initializers,
+    Normalize,
+    Weights,
+    flat,
+    torso_layers,
+)
+from a3c_ps.tf_compat import Compiled, finite, forward
+
+# Takes each costly layer's output, in the order in which they run, and returns the tensor to use.
+ActivationHook = Callable[[tf.Tensor], tf.Tensor]
+
+
+class ActivationRecorder:
+    """A hook that notes what passes."""
+
+    def __init__(self) -> None:
+        self.outputs: list[tf.Tensor] = []
+
+    def __call__(self, output: tf.Tensor) -> tf.Tensor:
+        self.outputs.append(output)
+        return output
+
+
+class ActivationCache(ActivationRecorder):
+    """A hook that puts recorded outputs in their place, so that the layers never run.
+
+    A gradient then needs no second forward pass. The weights must not have changed since.
+    """
+
+    def __init__(self, recorded: Sequence[tf.Tensor]) -> None:
+        """With none, it changes nothing."""
+        super().__init__()
+        self._recorded = recorded
+
+    def __call__(self, output: tf.Tensor) -> tf.Tensor:
+        if not self._recorded:
+            return output
+        self.outputs.append(output)
+        return self._recorded[len(self.outputs) - 1]
+
+    def gradients(self, loss: tf.Tensor, weights: Sequence[tf.Variable]) -> list[tf.Tensor | None]:
+        """The graph is cut at each recorded output, so the chain rule is carried across by hand."""
+        sources = [*weights, *self._recorded]
+        sums: list[tf.Tensor | None] = tf.gradients(loss, sources)
+        for output in reversed(self.outputs):
+            sources.pop()
+            if (slope := sums.pop()) is not None:
+                more = tf.gradients(output, sources, slope)
+                sums = [_add(*pair) for pair in zip(sums, more, strict=True)]
+        return sums
+
+
+def _add(first: tf.Tensor | None, second: tf.Tensor | None) -> tf.Tensor | None:
+    return second if first is None else first if second is None else first + second
+
+
+POLICY_GAIN = 0.01  # So that the first policy is close to uniform.
+
+
+# Takes a layer, its input and its output, and returns the output with any lateral term added.
+Lateral = Callable[[Layer, tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+class PolicyOutput(NamedTuple):
+    """What the network computes for N observations of B environments: arrays or tensors."""
+
+    outputs: Any  # [N, A]: logits, or means and log standard deviations.
+    values: Any  # [N]
+    state: Any  # [B, state_size]
+
+
+class Column(keras.Model):
+    """Torso, optional LSTM, and two heads. The first `run` builds the weights.
+
+    A value torso of its own is feed-forward; its head also reads the LSTM's output, if any.
+    """
+
+    def __init__(
+        self, settings: ColumnSettings, spec: EnvSpec, head: Head, initial: Initializers
+    ) -> None:
+        super().__init__(name="column")
+        self._settings, self._initial = settings, initial
+        self.state_size = 2 * settings.lstm_size if settings.lstm else 0
+        self.normalize = Normalize(settings, spec)
+        self.torso = torso_layers(settings, initial)
+        self.value_torso = (
+            [] if settings.shared_torso else torso_layers(settings, initial, "value_")
+        )
+        self.core = None
+        if settings.lstm:
+            self.core = keras.layers.LSTMCell(
+                settings.lstm_size,
+                kernel_initializer=initial(1.0),
+                recurrent_initializer=initial(1.0),
+                name="lstm",
+            )
+        self.policy_head = self._head("policy", head.size, POLICY_GAIN, head.name)
+        self.value_head = self._head("value", 1, 1.0, "value")
+        self.log_std = None  # It is the same in every state.
+        if head.name == "means":
+            self.log_std = self.add_weight((head.size,), "zeros", name="log_spread")
+
+    def run(
+        self,
+        inputs: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor | None,
+        hook: ActivationHook | None,
+        lateral: Lateral = lambda layer, x, own: own,
+    ) -> PolicyOutput:
+        """Runs one step of B environments; or with [T, B] `ended`, T steps, as T * B rows.
+
+        `inputs` come from this column's `normalize`, or another's.
+        """
+        hidden = for_value = _apply(self.torso, inputs, lateral, hook, is_first=True)
+        if self.core:
+            hidden, state = self._recur(lateral(self.core, hidden, flat(hidden)), state, ended)
+            for_value = hidden
+        if not self._settings.shared_torso:
+            for_value = _apply(self.value_torso, inputs, lateral, hook, is_first=True)
+            if self.core:
+                for_value = tf.concat([flat(for_value), tf.stop_gradient(hidden)], axis=1)
+        outputs = _apply(self.policy_head, hidden, lateral)
+        if self.log_std is not None:
+            outputs = tf.concat([outputs, tf.zeros_like(outputs) + self.log_std], axis=1)
+        return PolicyOutput(outputs, _apply(self.value_head, for_value, lateral)[:, 0], state)
+
+    def _head(self, role: str, size: int, gain: float, name: str) -> list[Layer]:
+        hidden = []
+        if width := self._settings.head_size:
+            dense = self._initial.dense(width, HIDDEN_GAIN, f"{role}_hidden")
+            hidden = [dense, keras.layers.Activation("relu")]
+        return [*hidden, self._initial.dense(size, gain, name)]
+
+    def _recur(
+        self, features: tf.Tensor, first_state: tf.Tensor, ended: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the LSTM's outputs, and its next state after a single step."""
+        core = self.core
+        assert core
+
+        def step(row: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            output, parts = core(row, tf.split(state, 2, axis=1))
+            return output, tf.concat(parts, axis=1)
+
+        def advance(carry: tuple[tf.Tensor, ...], row: tuple[tf.Tensor, ...]) -> object:
+            output, state = step(row[0], carry[1])
+            return output, tf.where(row[1][:, None], 0.0, state)
+
+        if ended is None:
+            return step(features, first_state)
+        rows = tf.reshape(features, (-1, tf.shape(first_state)[0], features.shape[1]))
+        outputs, _ = tf.scan(advance, (rows, ended), (first_state[:, : core.units], first_state))
+        return tf.reshape(outputs, (-1, core.units)), first_state
+
+
+def _apply(
+    layers: Sequence[Layer],
+    x: tf.Tensor,
+    lateral: Lateral,
+    hook: ActivationHook | None = None,
+    is_first: bool = False,
+) -> tf.Tensor:
+    """Applies the layers in order. The first of all reads the observation, and has no lateral."""
+    for layer in layers:
+        own = layer(x)
+        if isinstance(layer, Dense | keras.layers.Conv2D):
+            own = hook(own) if hook else own
+            own = own if is_first else lateral(layer, x, own)
+        x, is_first = own, False
+    return x
 
 
 class ActorCritic:
-    """The recurrent state of all columns is one [B, state_size] tensor; of width 0 with no LSTM."""
+    """One column. `progressive.columns` puts frozen ones beside it.
 
-    def __init__(
-        self, settings: TransferSettings, spec: EnvSpec, random: np.random.Generator | None = None
-    ) -> None:
-        self.spec, self._source_statistics = spec, settings.source_statistics
-        initial = Initializers(settings.initializer, random)
-        head = Head("logits", spec.actions.outputs)
-        if isinstance(spec.actions, Continuous):
+    The recurrent state is one [B, state_size] tensor, of width 0 with no LSTM.
+    """
+
+    def __init__(self, settings: ColumnSettings, spec: EnvSpec, initial: Initializers) -> None:
+        self.spec, head = spec, Head("logits", spec.actions.outputs)
+        if isinstance(spec.actions, ContinuousActions):
             head = Head("means", spec.actions.width)
-        frozen = settings.frozen_columns()
-        self.column = Column(settings, spec, head, initial)
-        # By the prefix of their weights' names, in the order in which they run.
-        self.columns = {
-            column_prefix(j): Column(each.network_settings(), spec, Head(**each.head), initial)
-            for j, each in enumerate(frozen)
-        } | {"": self.column}
-        self._parents = [each.parents for each in frozen] + [list(range(len(frozen)))]
+        self.columns = self._make_columns(settings, head, initial)
         self.state_size = sum(column.state_size for column in self.columns.values())
-        self._run(tf.zeros((2, *spec.shape), spec.dtype), tf.zeros((2, self.state_size)))
-        for column in self.columns.values():
-            if column is not self.column:
+        self.call(tf.zeros((2, *spec.shape), spec.dtype), tf.zeros((2, self.state_size)))
+        for prefix, column in self.columns.items():
+            if prefix:
                 column.trainable = False
 
     def call(
-        self, observations: tf.Tensor, state: tf.Tensor, tap: Tap | None = None
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """One step of B games: the policy's outputs [B, A], values [B] and the next state."""
-        passes = self._run(observations, state, tap=tap)
-        return passes[-1].outputs, passes[-1].values, tf.concat([p.state for p in passes], axis=1)
+        self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
+    ) -> PolicyOutput:
+        """Runs one step of B environments."""
+        return self._run(observations, state, None, hook)
 
     def unroll(
-        self, observations: tf.Tensor, state: tf.Tensor, ended: tf.Tensor, tap: Tap | None = None
+        self,
+        observations: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor,
+        hook: ActivationHook | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Outputs [T * B, A] and values [T * B] of [T, B, ...] observations, from `state`.
+        """Returns the outputs [T * B, A] and values [T * B] of [T, B, ...] observations.
 
-        `ended` is [T, B]: the state is zeroed after each step where it is true.
+        It starts from `state`, which is zeroed after each step where [T, B] `ended` is true.
         """
-        last = self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended, tap)[-1]
-        return last.outputs, last.values
+        return self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended, hook)[:2]
 
-    def lateral_terms(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        """How much each layer leans on the frozen columns, in one step of B games."""
-        terms = {}
-        for name, parts in self._run(observations, state)[-1].terms.items():
-            terms[f"laterals/{name}_share"] = share(*parts)
-            for j, scale in enumerate(tf.unstack(self.column.adapters[name].scales.value)):
-                terms[f"laterals/{name}_scale_{j}"] = scale
-        return terms
+    def lateral_metrics(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Measures how much each layer leans on frozen columns, in one step."""
+        return {}
+
+    def _make_columns(
+        self, settings: ColumnSettings, head: Head, initial: Initializers
+    ) -> Mapping[str, Column]:
+        """Returns them by the prefix of their weights' names. The one that learns has none."""
+        return {"": Column(settings, self.spec, head, initial)}
 
     def _run(
         self,
         observations: tf.Tensor,
         state: tf.Tensor,
-        ended: tf.Tensor | None = None,
-        tap: Tap | None = None,
-    ) -> list[Pass]:
-        passes: list[Pass] = []
-        start, shared = 0, self.column.normalize(observations)
-        for column, parents in zip(self.columns.values(), self._parents, strict=True):
-            own, start = state[:, start : start + column.state_size], start + column.state_size
-            is_own = self._source_statistics and column is not self.column
-            inputs = column.normalize(observations) if is_own else shared
-            passes.append(column.run(inputs, own, ended, [passes[j] for j in parents], tap))
-        return passes
+        ended: tf.Tensor | None,
+        hook: ActivationHook | None,
+    ) -> PolicyOutput:
+        column = self.columns[""]
+        return column.run(column.normalize(observations), state, ended, hook)
+
+
+class Policy:
+    def __init__(
+        self, settings: ColumnSettings, spec: EnvSpec, random: np.random.Generator | None = None
+    ) -> None:
+        """Without `random`, the weights are zeros until they are loaded."""
+        self.model = settings.build_model(spec, random)
+        self.weights = Weights(self.model.columns)
+        step = (
+            tf.TensorSpec((None, *spec.shape), spec.dtype, "observations"),
+            tf.TensorSpec((None, self.model.state_size), name="state"),
+        )
+        self.forward = Compiled(self._forward, *step)
+        self._recording = Compiled(self._recording_op, *step)
+        self.lateral_metrics = Compiled(self.model.lateral_metrics, *step)
+        # The arguments of `model.unroll`.
+        self.sequence_signature = (
+            tf.TensorSpec((None, None, *spec.shape), spec.dtype),
+            tf.TensorSpec((None, self.model.state_size)),
+            tf.TensorSpec((None, None), tf.bool),
+        )
+
+    def initial_state(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.model.state_size), np.float32)
+
+    def __call__(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
+        return self._split(forward(self.forward, observations, state))
+
+    def recording(
+        self, observations: np.ndarray, state: np.ndarray
+    ) -> tuple[PolicyOutput, list[tf.Tensor]]:
+        """Also returns the activations, for a `ActivationCache`."""
+        joined, *activations = self._recording(observations, state)
+        return self._split(finite(joined.numpy())), activations
+
+    def recorded_signature(self) -> list[tf.TensorSpec]:
+        return list(map(tf.TensorSpec.from_tensor, self._recording.concrete.outputs[1:]))
+
+    def _split(self, joined: np.ndarray) -> PolicyOutput:
+        actions = self.model.spec.actions.outputs
+        return PolicyOutput(joined[:, :actions], joined[:, actions], joined[:, actions + 1 :])
+
+    def _recording_op(self, observations: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
+        record = ActivationRecorder()
+        return [self._forward(observations, state, record), *record.outputs]
+
+    def _forward(
+        self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
+    ) -> tf.Tensor:
+        outputs, values, state = self.model.call(observations, state, hook)
+        return tf.concat([outputs, values[:, None], state], axis=1)  # One fetch costs less than 3.
+
+
+def merge_time(tensor: tf.Tensor) -> tf.Tensor:
+    """[T, B, ...] to [T * B, ...], in the order of `ActorCritic.unroll`."""
+    return tf.reshape(tensor, (-1, *tensor.shape[2:]))

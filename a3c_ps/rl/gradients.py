@@ -3,15 +3,33 @@
 from collections.abc import Sequence
 
 import numpy as np
+import tensorflow as tf
 
-from a3c_ps.errors import DivergedError
+
+def clip_gradients(
+    gradients: np.ndarray,
+    norm: float,
+    element: float = 0,
+    average_norm: float = 0,
+    sizes: Sequence[int] = (),
+) -> tuple[np.ndarray, float]:
+    """Applies each of the three limits that is set, with the global norm's last.
+
+    Returns the clipped gradients, and their global norm from before that last step.
+    """
+    gradients = clip_by_average_norm(clip_elements(gradients, element), sizes, average_norm)
+    return clip_by_norm(gradients, norm)
 
 
-def require_finite(values: np.ndarray, what: str) -> None:
-    if not np.isfinite(values).all():
-        raise DivergedError(
-            f"{what} is not finite, and was not shared: try a lower --learning_rate"
-        )
+def clip_by_norm_op(
+    gradients: Sequence[tf.Tensor], limit: float
+) -> tuple[Sequence[tf.Tensor], tf.Tensor]:
+    """Does what `clip_by_norm` does, for a gradient that never leaves TensorFlow's graph."""
+    norm = tf.linalg.global_norm(gradients)
+    if limit:
+        factor = tf.minimum(1.0, limit / norm)
+        gradients = [factor * gradient for gradient in gradients]
+    return gradients, norm
 
 
 def clip_by_norm(gradients: np.ndarray, limit: float) -> tuple[np.ndarray, float]:

@@ -67,7 +67,7 @@ def trust_region_loss(
     """
     _check_vectors(slope)
     step = slope[:, None] * policy.score(actions)
-    away = policy.divergence_gradient(average)
+    away = policy.kl_gradient(average)
     excess = tf.nn.relu(tf.reduce_sum(away * step, axis=1) - delta)
     step -= tf.math.divide_no_nan(excess, tf.reduce_sum(away * away, axis=1))[:, None] * away
     return -tf.reduce_sum(tf.stop_gradient(step) * policy.statistics, axis=1)

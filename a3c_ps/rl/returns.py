@@ -1,6 +1,11 @@
-"""Advantages and value targets. Arrays are time-major: [T, B]."""
+"""Advantages and value targets. Arrays are time-major: [T, B].
 
-from typing import NamedTuple
+Summarises the scores of an evaluation.
+"""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,8 +68,8 @@ def standardize(advantages: np.ndarray) -> np.ndarray:
     return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
 
-def _sum_ahead(terms: np.ndarray, carried: np.ndarray) -> np.ndarray:
-    sums = terms.copy()
+def _sum_ahead(metrics: np.ndarray, carried: np.ndarray) -> np.ndarray:
+    sums = metrics.copy()
     for t in reversed(range(len(sums) - 1)):
         sums[t] += carried[t] * sums[t + 1]
     return sums
@@ -74,3 +79,30 @@ def _check_shapes(*arrays: np.ndarray) -> None:
     shapes = {array.shape for array in arrays}
     if len(shapes) != 1 or arrays[0].ndim != 2:
         raise ValueError(f"Expected [T, B] arrays, got shapes {sorted(shapes)}")
+
+
+_RESAMPLES = 2000
+
+
+def score_summary(scores: Sequence[float], capped: int = 0) -> dict[str, Any]:
+    """`capped` counts the episodes that a limit cut short."""
+    return {
+        "episodes": len(scores),
+        "mean": statistics.fmean(scores),
+        "median": statistics.median(scores),
+        "std": statistics.pstdev(scores),
+        "min": min(scores),
+        "max": max(scores),
+        "ci95": confidence_interval(scores),
+        "scores": list(scores),
+        "capped": capped,
+    }
+
+
+def confidence_interval(scores: Sequence[float]) -> list[float] | None:
+    """Of the mean, at 95%, by the percentile bootstrap. One score gives none."""
+    if len(scores) < 2:
+        return None
+    random, values = np.random.default_rng(0), np.asarray(scores)
+    means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
+    return [float(end) for end in np.percentile(means, (2.5, 97.5))]

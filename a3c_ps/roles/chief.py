@@ -8,25 +8,23 @@ import math
 import os
 from typing import Any, NoReturn
 
-from a3c_ps import liveness
-from a3c_ps.agents.base import create_agent
-from a3c_ps.cluster.control import Control
-from a3c_ps.cluster.layout import under
-from a3c_ps.cluster.states import Phase, Reply, one_generation
+from a3c_ps import heartbeat
+from a3c_ps.agents.interface import create_agent
 from a3c_ps.config.fields import values_of
-from a3c_ps.config.settings import SCORE_WINDOW, Settings
-from a3c_ps.errors import DivergedError, Exit, RunError
-from a3c_ps.roles.context import POLL_SECONDS, Context, ExitError, restart
+from a3c_ps.config.settings import SCORE_WINDOW, AgentSettings
+from a3c_ps.errors import GIVE_UP, DivergedError, Exit, ExitError, RunError, restart
+from a3c_ps.heartbeat import HEALTHY_SECONDS
+from a3c_ps.ps.control import Control, Phase, Reply, one_generation
+from a3c_ps.ps.layout import under
 from a3c_ps.roles.evaluator import Evaluator
 from a3c_ps.roles.metrics import MetricsAggregator
 from a3c_ps.roles.recovery import Recovery, notes_on
-from a3c_ps.runs import files, rows, status
-from a3c_ps.runs.board import Board
-from a3c_ps.runs.checkpoints import DIVERGED_WEIGHT, Checkpoint, Checkpoints, largest_weight
-from a3c_ps.runs.folder import FolderLostError, RunFolder
-from a3c_ps.runs.live import LiveFlags
-from a3c_ps.supervisor.heartbeat import HEALTHY_SECONDS
-from a3c_ps.supervisor.process import GIVE_UP
+from a3c_ps.roles.task import POLL_SECONDS, Context
+from a3c_ps.rundir import files, status
+from a3c_ps.rundir.checkpoints import DIVERGED_WEIGHT, Checkpoint, Checkpoints, largest_weight
+from a3c_ps.rundir.folder import FolderLostError, RunFolder
+from a3c_ps.rundir.media import Board
+from a3c_ps.rundir.prepare import LiveFlags
 
 log = logging.getLogger(__name__)
 
@@ -72,13 +70,13 @@ class Chief:
         self._describe_run()
 
     @property
-    def _settings(self) -> Settings:
+    def _settings(self) -> AgentSettings:
         return self._config.settings
 
     def run(self) -> NoReturn:
         """Ends by raising `ExitError`."""
         try:
-            with liveness.listening(lambda stepping: self._context.heartbeat.advance()):
+            with heartbeat.listening(lambda stepping: self._context.heartbeat.advance()):
                 if self._was_finished:
                     self._finish(status.read_status(self._folder)["reason"])
                 self._metrics.write_row()
@@ -157,7 +155,7 @@ class Chief:
     def _apply(self, edits: dict[str, Any], config_version: int) -> None:
         """Workers read the published config again when they see a new version."""
 
-        def edited(settings: Settings) -> Settings:
+        def edited(settings: AgentSettings) -> AgentSettings:
             return dataclasses.replace(settings, **edits).derived(edits, is_new=False)
 
         old, published = self._settings, self._generation.published
@@ -247,7 +245,7 @@ class Chief:
             return "the settings have changed"
         membership = self._metrics.membership
         lost = reply.rejoins + len(membership.members) - membership.alive
-        if 0 < self._context.options.renew_ps_after <= lost:
+        if 0 < self._context.options.recycle_ps_after <= lost:
             return f"{lost} lost clients hold memory there"
         return None
 
@@ -334,7 +332,7 @@ def conclude_finished_run(folder: RunFolder, context: Context) -> bool:
 
 def _is_evaluated(folder: RunFolder, checkpoint: Checkpoint) -> bool:
     with contextlib.suppress(OSError):
-        newest = next(rows.newest_rows(folder.evals), {})
+        newest = next(files.newest_rows(folder.evals), {})
         return newest.get("steps") == checkpoint.progress.steps
     return False
 

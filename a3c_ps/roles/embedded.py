@@ -10,20 +10,17 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from a3c_ps.cluster.control import Control
-from a3c_ps.cluster.home import LocalHome
+from a3c_ps import host
 from a3c_ps.config.options import HostOptions
-from a3c_ps.errors import Exit, UsageError, describe_crash
-from a3c_ps.roles import devices
+from a3c_ps.errors import GIVE_UP, Exit, ExitError, UsageError, describe_crash
+from a3c_ps.heartbeat import Clock, Heartbeat, Shutdown
+from a3c_ps.ps.backends import LocalBackend
+from a3c_ps.ps.control import Control
 from a3c_ps.roles.chief import Chief
-from a3c_ps.roles.context import POLL_SECONDS, Context, ExitError
+from a3c_ps.roles.task import POLL_SECONDS, Context
 from a3c_ps.roles.worker import run_worker
-from a3c_ps.runs import status
-from a3c_ps.runs.folder import Run
-from a3c_ps.runs.logs import TaskLog
-from a3c_ps.supervisor import host
-from a3c_ps.supervisor.heartbeat import Clock, Heartbeat, Shutdown
-from a3c_ps.supervisor.process import GIVE_UP
+from a3c_ps.rundir import status
+from a3c_ps.rundir.folder import Run, TaskLog
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +42,10 @@ def train_embedded(
         options, worker_threads=options.worker_threads or host.share_of_cores(count)
     )
     gpus = [options.gpu_of(index) for index in range(count)]
-    device_of = devices.use_gpus(gpus, options.gpu_memory_fraction)
-    devices.use_threads(options.worker_threads, count + 1)
-    cores = host.deal_cores(count, options.worker_threads)
-    home, context = LocalHome(), Context(options, Heartbeat(), shutdown, Clock())
+    device_of = host.use_gpus(gpus, options.gpu_memory_fraction)
+    host.use_threads(options.worker_threads, count + 1)
+    cores = host.assign_cores(count, options.worker_threads)
+    backend, context = LocalBackend(), Context(options, Heartbeat(), shutdown, Clock())
     code: int = Exit.FAILED
     threads: list[threading.Thread] = []
     refusals: list[UsageError] = []
@@ -56,7 +53,7 @@ def train_embedded(
     def spawn(name: str, role: Callable[[Control], None]) -> threading.Thread:
         def guarded() -> None:
             try:
-                role(Control(home, name))
+                role(Control(backend, name))
             except ExitError:
                 pass
             except (Exception, SystemExit) as error:
@@ -76,7 +73,7 @@ def train_embedded(
 
     def work(index: int, control: Control) -> None:
         if options.pin_workers and not tidy:
-            host.keep_to(cores[index])
+            host.pin_to_cores(cores[index])
         run_worker(control, context, index, tf.device(device_of[gpus[index]]))
 
     def supervise(control: Control) -> None:

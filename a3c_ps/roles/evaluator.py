@@ -6,16 +6,16 @@ import logging
 import math
 import threading
 
-from a3c_ps import liveness
-from a3c_ps.agents.base import Agent, Row, Trial, create_agent
-from a3c_ps.config.settings import Settings
+from a3c_ps import heartbeat
+from a3c_ps.agents.interface import Agent, EvaluationRequest, Row, create_agent
+from a3c_ps.agents.saved import evaluation_random
+from a3c_ps.config.settings import AgentSettings
 from a3c_ps.errors import describe
-from a3c_ps.roles.context import POLL_SECONDS, Context, evaluation_random
-from a3c_ps.runs import files, rows
-from a3c_ps.runs.board import Board
-from a3c_ps.runs.checkpoints import Checkpoint
-from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.video import delete_old_recordings, recording_stem
+from a3c_ps.roles.task import POLL_SECONDS, Context
+from a3c_ps.rundir import files
+from a3c_ps.rundir.checkpoints import Checkpoint
+from a3c_ps.rundir.folder import RunFolder, delete_old_recordings, recording_stem
+from a3c_ps.rundir.media import Board
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,12 @@ class Evaluator:
     """Evaluates one checkpoint at a time. A failure is a warning, and never the run's end."""
 
     def __init__(
-        self, agent: Agent[Settings], context: Context, folder: RunFolder, board: Board
+        self, agent: Agent[AgentSettings], context: Context, folder: RunFolder, board: Board
     ) -> None:
         self._settings, self._context = agent.settings, context
-        self._agent: Agent[Settings] | None = agent
+        self._tasks = agent.settings.tasks()
+        # By task. The chief's own agent serves if it has the same settings.
+        self._agents = {task: agent for task, own in self._tasks.items() if own is agent.settings}
         self._folder, self._board = folder, board
         self._attempt: _Attempt | None = None
         self._hangs = 0  # In a row.
@@ -52,15 +54,16 @@ class Evaluator:
     def start(self, checkpoint: Checkpoint, deadline: float = math.inf) -> None:
         """Episodes that have not ended by `deadline`, on the context's clock, count as capped."""
         self.cancel()
-        self._agent = agent = self._agent or create_agent(self._settings)
+        agents = self._agents or {task: create_agent(own) for task, own in self._tasks.items()}
+        self._agents = agents
         self._attempt = attempt = _Attempt(checkpoint, deadline, self._context.clock.now())
-        self._context.start_thread(lambda: self._run(agent, attempt))
+        self._context.start_thread(lambda: self._run(agents, attempt))
 
     def cancel(self) -> None:
         if self._attempt:
             self._attempt.cancelled.set()
             # A thread cannot be killed, and this one may use its agent again when it wakes.
-            self._attempt = self._agent = None
+            self._attempt, self._agents = None, {}
 
     def poll(self) -> None:
         """Records an evaluation that has ended, and replaces one that hangs."""
@@ -102,19 +105,19 @@ class Evaluator:
         self.cancel()
         self._tidy()
 
-    def _run(self, agent: Agent[Settings], attempt: _Attempt) -> None:
+    def _run(self, agents: dict[str, Agent[AgentSettings]], attempt: _Attempt) -> None:
         def on_beat(stepping: bool) -> None:
             if attempt.cancelled.is_set():
                 raise concurrent.futures.CancelledError
             attempt.beat_at, attempt.has_beaten = self._context.clock.now(), True
 
         try:
-            with liveness.listening(on_beat):
-                attempt.outcome.set_result(self._evaluate(agent, attempt))
+            with heartbeat.listening(on_beat):
+                attempt.outcome.set_result(self._evaluate(agents, attempt))
         except (Exception, SystemExit) as error:  # An environment may call `sys.exit`.
             attempt.outcome.set_exception(error)
 
-    def _evaluate(self, agent: Agent[Settings], attempt: _Attempt) -> list[Row]:
+    def _evaluate(self, agents: dict[str, Agent[AgentSettings]], attempt: _Attempt) -> list[Row]:
         settings, progress = self._settings, attempt.checkpoint.progress
         when: Row = {"steps": progress.steps, "seconds": round(progress.seconds, 3)}
         if settings.eval_every_steps:
@@ -123,25 +126,24 @@ class Evaluator:
         if settings.keep_videos:
             recordings.append(recording_stem(self._folder.videos, progress.steps))
         results: list[Row] = []
-        games, now = settings.games(), self._context.clock.now
-        for game, own in games.items():
-            trial = Trial(
-                tensors=attempt.checkpoint.tensors,
-                random=evaluation_random(own.seed, progress.steps),
+        now = self._context.clock.now
+        for task, agent in agents.items():
+            request = EvaluationRequest(
+                tensors=settings.task_tensors(task, attempt.checkpoint.tensors),
+                random=evaluation_random(agent.settings.seed, progress.steps),
                 episodes=settings.eval_episodes,
                 is_routine=True,
-                game=game,
                 recordings=() if results else recordings,
                 cancelled=attempt.cancelled,
-                seconds=(attempt.deadline - now()) / (len(games) - len(results)),
+                seconds=(attempt.deadline - now()) / (len(agents) - len(results)),
                 clock=now,
             )
-            results.append(when | ({"game": game} if game else {}) | agent.evaluate(trial))
+            results.append(when | ({"game": task} if task else {}) | agent.evaluate(request))
         return results
 
     def _record(self, row: Row) -> None:
         with files.tolerating("evals.jsonl"):
-            rows.append_rows(self._folder.evals, [row])
+            files.append_rows(self._folder.evals, [row])
         section = "_".join(filter(None, ["eval", row.get("game")]))
         numbers = {k: v for k, v in row.items() if isinstance(v, float) and k != "seconds"}
         self._board.scalars(row["steps"], {f"{section}/{k}": v for k, v in numbers.items()})
@@ -149,10 +151,10 @@ class Evaluator:
             picture = recording_stem(self._folder.videos, row["steps"]).with_suffix(".png")
             self._board.image(row["steps"], f"{section}/paintings", picture.read_bytes())
         self._tidy()
-        game = f" of {row['game']}" if "game" in row else ""
+        task = f" of {row['game']}" if "game" in row else ""
         capped = f" ({row['capped']} of {row['episodes']} capped)" if row.get("capped") else ""
         headline = self._settings.measure.headline(row)
-        log.info("Evaluation%s at step %s: %s%s.", game, f"{row['steps']:,}", headline, capped)
+        log.info("Evaluation%s at step %s: %s%s.", task, f"{row['steps']:,}", headline, capped)
 
     def _tidy(self) -> None:
         with files.tolerating("the videos"):

@@ -1,22 +1,115 @@
-"""Turns the workers' reports into the run's progress, its rows, its curves and its status."""
+"""Which workers the chief has heard from, and what their silence means for the run.
+
+Turns the workers' reports into the run's progress, its rows, its curves and its status.
+"""
 
 import collections
 import dataclasses
+import functools
 import logging
 import math
 import statistics
 from typing import Any
 
-from a3c_ps.cluster.states import Phase, Reply
-from a3c_ps.config.settings import Settings
-from a3c_ps.roles.context import Context
-from a3c_ps.roles.membership import Membership
-from a3c_ps.runs import files, rows, status
-from a3c_ps.runs.board import Board
-from a3c_ps.runs.checkpoints import Progress
-from a3c_ps.runs.folder import RunFolder
+from a3c_ps.config.settings import AgentSettings
+from a3c_ps.heartbeat import Clock
+from a3c_ps.ps.control import Phase, Reply
+from a3c_ps.roles.task import Context
+from a3c_ps.rundir import files, status
+from a3c_ps.rundir.checkpoints import Progress
+from a3c_ps.rundir.folder import RunFolder
+from a3c_ps.rundir.media import Board
 
 log = logging.getLogger(__name__)
+
+_SILENCE = 5.0  # Seconds until a worker counts as down, unless its reports are slower than that.
+_PATIENCE_KEPT = 0.995  # From one report to the next.
+_REMARK_EVERY = 30.0
+
+
+@dataclasses.dataclass
+class Member:
+    host: str
+    pid: int
+    heard_at: float
+    patience: float
+    alive: bool
+
+
+class Membership:
+    def __init__(self, settings: AgentSettings, wait_timeout: float, clock: Clock) -> None:
+        self.members: dict[int, Member] = {}
+        self._essential = settings.essential_workers()
+        self._needs_another = settings.min_workers() > len(self._essential)
+        self._wait_timeout, self._clock = wait_timeout, clock
+        self._started_at = clock.now()
+        self._remark_at = self._started_at + min(_REMARK_EVERY, wait_timeout / 2)
+        self._final_error = ""  # Of a worker that its supervisor has given up.
+
+    @property
+    def alive(self) -> int:
+        return sum(member.alive for member in self.members.values())
+
+    @property
+    def is_learning(self) -> bool:
+        return not self._missing()
+
+    @property
+    def lacks_essential(self) -> bool:
+        return any(not self.is_alive(index) for index in range(len(self._essential)))
+
+    def is_alive(self, index: int) -> bool:
+        return index in self.members and self.members[index].alive
+
+    def hear(self, report: dict[str, Any]) -> None:
+        index, error = report["worker"], report.get("error")
+        known = self.members.get(index)
+        if error:
+            if report["final"]:
+                self._final_error = f"worker {index} keeps crashing: {error}"
+        elif known and not known.alive:
+            log.info("Worker %d is back.", index)
+        patience = max(_SILENCE, 3 * report.get("seconds", 0))
+        if known and known.pid == report["pid"]:
+            # A learner's slow updates come between idle spells.
+            patience = max(patience, _PATIENCE_KEPT * known.patience)
+        now = self._clock.now()
+        self.members[index] = Member(report["host"], report["pid"], now, patience, not error)
+
+    def review(self) -> str | None:
+        """Marks silent workers as down. Returns why the run must fail, if it must."""
+        now = self._clock.now()
+        for index, member in self.members.items():
+            if member.alive and now - member.heard_at > member.patience:
+                member.alive = False
+                log.warning("Worker %d is down.", index)
+        missing = self._missing()
+        if not missing:
+            self._final_error = ""
+            self._remark_at = now + min(_REMARK_EVERY, self._wait_timeout / 2)
+            return None
+        who = min(missing, key=missing.__getitem__)
+        if now >= self._remark_at:
+            log.info("Waiting for %s.", who)
+            self._remark_at = now + _REMARK_EVERY
+        if now - missing[who] > self._wait_timeout:
+            return f"waited {self._wait_timeout:g} s (--wait_timeout) for {who}"
+        return self._final_error or None
+
+    def _missing(self) -> dict[str, float]:
+        """Returns those without whom nothing is learnt, with the time since when each is away."""
+        missing = {}
+        for index, role in enumerate(self._essential):
+            if not self.is_alive(index):
+                member = self.members.get(index)
+                since = member.heard_at if member else self._started_at
+                missing[f"the essential worker {index} ({role})"] = since
+        others = [each for index, each in self.members.items() if index >= len(self._essential)]
+        if not missing and self._needs_another and not any(each.alive for each in others):
+            who = "a worker beside the essential ones" if self._essential else "a worker"
+            missing[who] = max((each.heard_at for each in others), default=self._started_at)
+        return missing
+
 
 _ROW_EVERY = 3.0
 
@@ -40,7 +133,7 @@ class MetricsAggregator:
         self,
         folder: RunFolder,
         context: Context,
-        settings: Settings,
+        settings: AgentSettings,
         progress: Progress,
         servers: list[dict[str, Any]],
     ) -> None:
@@ -49,7 +142,7 @@ class MetricsAggregator:
         self.membership = Membership(settings, context.options.wait_timeout, context.clock)
         self._folder, self._progress, self._servers = folder, progress, servers
         self._clock, self._stall_timeout = context.clock, context.options.stall_timeout
-        self._games = settings.worker_games()
+        self._task_of = functools.cache(settings.task_of)
         self._added_at = self._advanced_at = self._row_at = self._clock.now()
         self._suspended = self._clock.suspended
         self._is_paused = False
@@ -79,7 +172,7 @@ class MetricsAggregator:
                 episodes += self._add_work(report)
         if episodes:
             with files.tolerating("episodes.jsonl"):
-                rows.append_rows(self._folder.episodes, episodes)
+                files.append_rows(self._folder.episodes, episodes)
 
     def row_is_due(self) -> bool:
         has_begun = bool(self._progress.updates) and not self._row_updates
@@ -94,7 +187,7 @@ class MetricsAggregator:
         elif not self._speed:  # Otherwise a last row repeats the speed from before the pause.
             self._speed = sum(speeds.values())
         means = {name: each.value for name, each in self._means.items()}
-        row: rows.Row = {
+        row: files.Row = {
             "seconds": round(progress.seconds, 3),
             "steps": progress.steps,
             "updates": progress.updates,
@@ -105,9 +198,9 @@ class MetricsAggregator:
         }
         row |= {name: value for name, value in means.items() if "/" not in name and name not in row}
         if progress.game_scores:
-            row["scores"] = {game: statistics.fmean(s) for game, s in progress.game_scores.items()}
+            row["scores"] = {task: statistics.fmean(s) for task, s in progress.game_scores.items()}
         with files.tolerating("metrics.jsonl"):
-            rows.append_rows(self._folder.metrics, [row])
+            files.append_rows(self._folder.metrics, [row])
         if progress.steps > self._row_steps:
             self._draw(row, means, speeds)
         self._write_status(state, row, reason)
@@ -127,7 +220,7 @@ class MetricsAggregator:
         if reply.steps > progress.steps or (self.membership.is_learning and not self._is_paused):
             progress.seconds += watched
 
-    def _write_status(self, state: str, row: rows.Row, reason: str | None) -> None:
+    def _write_status(self, state: str, row: files.Row, reason: str | None) -> None:
         workers = [
             {"role": "worker", "index": index, "host": member.host, "pid": member.pid}
             | {"steps": self._progress.worker_steps.get(str(index), 0), "alive": member.alive}
@@ -143,9 +236,9 @@ class MetricsAggregator:
         if report["host"] != self._servers[0]["host"]:  # On this host, its supervisor says so.
             log.warning("Worker %d on %s: %s", report["worker"], report["host"], report["error"])
 
-    def _add_work(self, report: dict[str, Any]) -> list[rows.Row]:
+    def _add_work(self, report: dict[str, Any]) -> list[files.Row]:
         progress, index = self._progress, report["worker"]
-        game = self._games[index % len(self._games)]
+        task = self._task_of(index)
         steps = progress.worker_steps.get(str(index), 0)
         progress.worker_steps[str(index)] = steps + report["steps"]
         if report.get("mid_rollout"):
@@ -156,33 +249,33 @@ class MetricsAggregator:
             self._add_mean(name, index, total, count)
         episodes = []
         for score, length, steps in report["episodes"]:
-            progress.add_score(score, game, self._games[0])
+            progress.add_score(score, task, self._task_of(0))
             self._add_mean("episode_score", index, score, 1)
             self._add_mean("episode_length", index, length, 1)
             # Each worker estimates the count from its last push, so they disagree a little.
             self._episode_steps = max(self._episode_steps, min(steps, progress.steps))
-            if rows.has_row(progress.episodes):
+            if files.has_row(progress.episodes):
                 episodes.append(
                     {"episode": progress.episodes, "steps": self._episode_steps}
                     | {"seconds": round(progress.seconds, 3), "worker": index}
                     | {"score": score, "length": length}
-                    | ({"game": game} if game else {})
+                    | ({"game": task} if task else {})
                 )
         return episodes
 
     def _add_mean(self, name: str, worker: int, total: float, count: int) -> None:
         if not math.isfinite(total):  # JSON has no such numbers.
             return
-        game = self._games[worker % len(self._games)]
+        task = self._task_of(worker)
         self._means[f"worker_{worker}/{name}"].add(total, count)
-        if game == self._games[0]:
+        if task == self._task_of(0):
             self._means[name].add(total, count)
-        if game:
-            self._means[f"game_{game}/{name}"].add(total, count)
+        if task:
+            self._means[f"game_{task}/{name}"].add(total, count)
 
-    def _draw(self, row: rows.Row, means: dict[str, float], speeds: dict[int, float]) -> None:
+    def _draw(self, row: files.Row, means: dict[str, float], speeds: dict[int, float]) -> None:
         scalars = {f"run/{name}": row[name] for name in status.NO_METRICS if name != "steps"}
         scalars |= {name if "/" in name else f"train/{name}": v for name, v in means.items()}
-        scalars |= {f"game_{game}/score": score for game, score in row.get("scores", {}).items()}
+        scalars |= {f"game_{task}/score": score for task, score in row.get("scores", {}).items()}
         scalars |= {f"worker_{index}/steps_per_second": speed for index, speed in speeds.items()}
         self.board.scalars(self._progress.steps, scalars)

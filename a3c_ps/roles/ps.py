@@ -1,12 +1,69 @@
-"""A ps: it serves, and watches its own variables for the moment to exit."""
+"""A ps: a TensorFlow server, and its own window on the control variables that it holds.
 
+A ps: it serves, and watches its own variables for the moment to exit.
+"""
+
+import json
 import logging
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
-from a3c_ps.cluster.states import Phase
-from a3c_ps.errors import Exit
-from a3c_ps.roles.context import POLL_SECONDS, Context, ExitError, restart
-from a3c_ps.supervisor.process import GIVE_UP
+import tensorflow as tf
+
+from a3c_ps.errors import GIVE_UP, Exit, ExitError, RunError, restart
+from a3c_ps.ps.backends import CONTAINER
+from a3c_ps.ps.control import NUMBERS, TEXTS, Phase
+from a3c_ps.ps.topology import Task, split_address
+from a3c_ps.roles.task import POLL_SECONDS, Context
+from a3c_ps.tf_compat import open_for_clients
+
+
+class ParameterServer:
+    def __init__(self, task: Task, identity: dict[str, Any], threads: int) -> None:
+        """Starts serving. A server cannot be stopped: it ends with its process."""
+        _, port = split_address(task.ps_hosts[task.index])
+        # It knows of no other task, and its own name need not resolve.
+        cluster = tf.train.ClusterSpec({"ps": {task.index: f"localhost:{port}"}})
+        config = tf.compat.v1.ConfigProto(
+            inter_op_parallelism_threads=max(4, threads),
+            intra_op_parallelism_threads=1,
+            device_count={"GPU": 0},
+        )
+        try:
+            self._server = tf.distribute.Server(cluster, "ps", task.index, config=config)
+        except tf.errors.OpError:
+            raise RunError(f"Cannot listen on port {port}: is another program using it?") from None
+        open_for_clients(f"localhost:{port}", self._server.server_def)
+
+        # The server's variables are out of reach of this process's eager context, but not of a
+        # session that targets the server.
+        with tf.Graph().as_default() as graph:
+            first: dict[str, Any] = dict.fromkeys(NUMBERS, tf.constant(0, tf.int64))
+            first |= dict.fromkeys(TEXTS, tf.constant(""))
+            first["identity"] = tf.constant(json.dumps(identity))
+            handles = {
+                name: tf.raw_ops.VarHandleOp(
+                    dtype=value.dtype, shape=(), shared_name=name, container=CONTAINER
+                )
+                for name, value in first.items()
+            }
+            start = [
+                tf.raw_ops.AssignVariableOp(resource=handles[n], value=first[n]) for n in first
+            ]
+            self._numbers = {
+                name: tf.raw_ops.ReadVariableOp(resource=handles[name], dtype=tf.int64)
+                for name in NUMBERS
+            }
+            one = tf.constant(1, tf.int64)
+            self._leave = tf.raw_ops.AssignVariableOp(resource=handles["leaving"], value=one)
+        self._session = tf.compat.v1.Session(self._server.target, graph)
+        self._session.run(start)
+
+    def numbers(self) -> dict[str, int]:
+        return {name: int(value) for name, value in self._session.run(self._numbers).items()}
+
+    def announce_leaving(self) -> None:
+        self._session.run(self._leave)
+
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +97,10 @@ def run_ps(server: Server, context: Context) -> NoReturn:
             raise ExitError(Exit.FINISHED if phase is Phase.FINISHED else GIVE_UP)
         if phase is Phase.RETIRED:
             clock.sleep(POLL_SECONDS)  # The chief's call that said so needs its answer.
-            context.heed_shutdown()
+            context.shutdown.raise_if_requested()
             raise restart("")
         if numbers["leaving"]:
-            context.heed_shutdown()
+            context.shutdown.raise_if_requested()
         if numbers["chief_beats"] > chief_beats:
             chief_beats, remark_at = numbers["chief_beats"], clock.now() + first_remark
             heartbeat.advance()

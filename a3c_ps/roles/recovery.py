@@ -14,19 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from a3c_ps import liveness
-from a3c_ps.agents.base import Agent, create_agent
-from a3c_ps.cluster.control import Control
-from a3c_ps.cluster.states import Phase, PsState, one_generation
-from a3c_ps.cluster.store import Store
-from a3c_ps.config.schedules import Timeline
-from a3c_ps.config.settings import Settings
-from a3c_ps.errors import RunError, UsageError
-from a3c_ps.roles.context import Context, PublishedConfig, Stream, restart
-from a3c_ps.runs import files, rows, status
-from a3c_ps.runs.checkpoints import Checkpoint, Checkpoints, Progress, largest_weight
-from a3c_ps.runs.folder import RunConfig, RunFolder
-from a3c_ps.runs.video import recording_stem, recordings_in
+from a3c_ps import heartbeat
+from a3c_ps.agents.interface import Agent, create_agent
+from a3c_ps.agents.saved import RandomStream
+from a3c_ps.config.settings import AgentSettings, Timeline
+from a3c_ps.errors import RunError, UsageError, restart
+from a3c_ps.ps.control import Control, Phase, PsState, one_generation
+from a3c_ps.ps.store import Store
+from a3c_ps.roles.task import Context, PublishedConfig
+from a3c_ps.rundir import files, status
+from a3c_ps.rundir.checkpoints import Checkpoint, Checkpoints, Progress, largest_weight
+from a3c_ps.rundir.folder import RunConfig, RunFolder, recording_stem, recordings_in
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +37,7 @@ class Generation:
 
     id: int
     published: PublishedConfig  # After a failover, it may have older settings than the folder.
-    agent: Agent[Settings]
+    agent: Agent[AgentSettings]
     store: Store
     progress: Progress
     saved: Progress | None  # That of the newest checkpoint.
@@ -72,7 +70,7 @@ class Recovery:
         control.claim()
         states = control.states(as_chief=True)
         if all(state.phase is Phase.BLANK for state in states):
-            with liveness.listening(self._keep_others_waiting):
+            with heartbeat.listening(self._keep_others_waiting):
                 return self._restore()
         generation, saved = states[0].generation, self.checkpoints.newest_progress()
         if values and self._is_live(states, saved):
@@ -98,13 +96,13 @@ class Recovery:
         progress = Progress.from_dict(notes["progress"])
         with contextlib.suppress(OSError):
             for row in files.retrying(lambda: self._episodes_after(progress.episodes)):
-                progress.add_score(row["score"], row.get("game", ""), published.settings.game_of(0))
+                progress.add_score(row["score"], row.get("game", ""), published.settings.task_of(0))
                 progress.episodes = row["episode"]
         agent = create_agent(published.settings)
         store, steps = control.open_store(agent.layout()), control.read("steps")
         progress.add_unwatched_time(self._context.clock.wall() - notes["time"], steps)
         with contextlib.suppress(OSError):  # The last row may be newer than the notes.
-            row = files.retrying(lambda: next(rows.newest_rows(self._folder.metrics), {}))
+            row = files.retrying(lambda: next(files.newest_rows(self._folder.metrics), {}))
             progress.seconds = max(progress.seconds, row.get("seconds", 0))
         progress.steps, progress.updates = steps, control.read("updates")
         control.mark(Phase.READY, generation)
@@ -112,9 +110,9 @@ class Recovery:
         log.info("Took up the live state at step %s.", f"{steps:,}")
         return Generation(generation, published, agent, store, progress, saved)
 
-    def _episodes_after(self, episode: int) -> list[rows.Row]:
+    def _episodes_after(self, episode: int) -> list[files.Row]:
         """Returns the rows that the last chief wrote after its last notes."""
-        newest = rows.newest_rows(self._folder.episodes)
+        newest = files.newest_rows(self._folder.episodes)
         return list(itertools.takewhile(lambda row: row["episode"] > episode, newest))[::-1]
 
     def _restore(self) -> Generation:
@@ -149,9 +147,11 @@ class Recovery:
         control.mark(Phase.READY, generation)
         return Generation(generation, published, agent, store, progress, progress)
 
-    def _first_checkpoint(self, agent: Agent[Settings]) -> Checkpoint:
+    def _first_checkpoint(self, agent: Agent[AgentSettings]) -> Checkpoint:
         settings = self._config.settings
-        tensors = agent.first_tensors(np.random.default_rng([settings.seed, Stream.FIRST_WEIGHTS]))
+        tensors = agent.first_tensors(
+            np.random.default_rng([settings.seed, RandomStream.FIRST_WEIGHTS])
+        )
         checkpoint = Checkpoint(Progress(Timeline(settings.schedule_steps())), tensors)
         try:
             self.checkpoints.save(checkpoint, settings)
@@ -162,7 +162,7 @@ class Recovery:
     def _keep_others_waiting(self, stepping: bool) -> None:
         """Shows the other tasks that a slow start, such as random play, is still moving."""
         context = self._context
-        context.heed_shutdown()
+        context.shutdown.raise_if_requested()
         if context.clock.now() >= self._ping_at:
             self._ping_at = context.clock.now() + _PING_EVERY
             self._control.states(as_chief=True)
@@ -174,13 +174,13 @@ def _roll_back(folder: RunFolder, progress: Progress) -> None:
     """Drops what was recorded after the checkpoint, so that no curve bends."""
     seconds = round(progress.seconds, 3)
 
-    def is_before(row: rows.Row) -> bool:
+    def is_before(row: files.Row) -> bool:
         return bool(row["steps"] <= progress.steps and row["seconds"] <= seconds)
 
     def roll_back() -> None:
-        rows.roll_back(folder.metrics, is_before)
-        rows.roll_back(folder.evals, lambda row: row["steps"] <= progress.steps)
-        rows.roll_back(folder.episodes, lambda row: row["episode"] <= progress.episodes)
+        files.roll_back(folder.metrics, is_before)
+        files.roll_back(folder.evals, lambda row: row["steps"] <= progress.steps)
+        files.roll_back(folder.episodes, lambda row: row["episode"] <= progress.episodes)
         for video in recordings_in(folder.videos):
             if video.with_suffix("") > recording_stem(folder.videos, progress.steps):
                 video.unlink()

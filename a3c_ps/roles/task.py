@@ -1,29 +1,101 @@
-"""The process that a supervisor starts for one task of a cluster.
+"""What every role knows of its own process, and what the chief publishes for the workers.
+
+The process that a supervisor starts for one task of a cluster.
 
 Tasks are crash-only. TensorFlow cannot safely connect twice in a process, so after any trouble with
 the store this process ends, and its supervisor starts a new one.
 """
 
 import contextlib
+import dataclasses
 import logging
 import os
 import sys
+import threading
 import traceback
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from a3c_ps.cluster.states import ReplacedError, StoreError
-from a3c_ps.cluster.topology import why_unreachable
-from a3c_ps.errors import Exit, UsageError, describe_crash
-from a3c_ps.roles.context import Context, ExitError
-from a3c_ps.roles.ps import Server, run_ps
-from a3c_ps.runs.folder import FolderLostError, RunFolder
-from a3c_ps.supervisor import host
-from a3c_ps.supervisor.heartbeat import Clock, Shutdown
-from a3c_ps.supervisor.process import GIVE_UP, LaunchSpec, attach_to_supervisor
+from a3c_ps import host
+from a3c_ps.config.options import HostOptions
+from a3c_ps.config.resolve import settings_from
+from a3c_ps.config.settings import AgentSettings, Timeline
+from a3c_ps.errors import (
+    GIVE_UP,
+    Exit,
+    ExitError,
+    ReplacedError,
+    StoreError,
+    UsageError,
+    describe_crash,
+)
+from a3c_ps.heartbeat import Clock, Heartbeat, Shutdown
+from a3c_ps.ps.topology import why_unreachable
+from a3c_ps.rundir.folder import FolderLostError, RunFolder
+from a3c_ps.supervisor.process import LaunchSpec, attach_to_supervisor
+from a3c_ps.version import __version__
 
 if TYPE_CHECKING:
-    from a3c_ps.cluster.control import Control
+    from a3c_ps.ps.control import Control
+    from a3c_ps.roles.ps import Server
+
+
+POLL_SECONDS = 0.2
+_FIRST_REMARK = 15.0  # Tasks that start together are up within this many seconds.
+_REMARK_EVERY = 60.0
+
+
+def _start_thread(function: Callable[[], None]) -> None:
+    threading.Thread(target=function, daemon=True).start()
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """All that a role takes from its process, so that a simulation can stand in for it."""
+
+    options: HostOptions
+    heartbeat: Heartbeat
+    shutdown: Shutdown
+    clock: Clock
+    identity: dict[str, Any] = dataclasses.field(default_factory=host.identity)
+    start_thread: Callable[[Callable[[], None]], None] = _start_thread
+
+    def wait(self, obstacle: Callable[[], str | None]) -> None:
+        """Polls until `obstacle` names nothing to wait for. The supervisor holds the deadline."""
+        remark_at = self.clock.now() + min(_FIRST_REMARK, self.options.wait_timeout / 2)
+        while awaited := obstacle():
+            self.shutdown.raise_if_requested()
+            self.heartbeat.waiting(awaited)
+            if self.clock.now() >= remark_at:
+                log.info("Waiting for %s.", awaited)
+                remark_at += _REMARK_EVERY
+            self.clock.sleep(POLL_SECONDS)
+        self.heartbeat.waiting("")
+
+
+@dataclasses.dataclass(frozen=True)
+class PublishedConfig:
+    """What the chief puts on the ps, so that a worker needs no flags and cannot disagree."""
+
+    run_id: str
+    settings: AgentSettings
+    timeline: Timeline
+    shards: int
+    loads: int  # How often the run was loaded before, so that a rollback draws new streams.
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"version": __version__}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "PublishedConfig":
+        if values["version"] != __version__:
+            raise UsageError(
+                f"The cluster runs a3c_ps {values['version']}, and this task has {__version__}. "
+                "Use one version for all tasks."
+            )
+        settings, timeline = settings_from(values["settings"]), Timeline(**values["timeline"])
+        return cls(values["run_id"], settings, timeline, values["shards"], values["loads"])
+
 
 log = logging.getLogger("a3c_ps")
 
@@ -88,33 +160,32 @@ class TaskProcess:
     ) -> contextlib.AbstractContextManager[object]:
         import tensorflow as tf
 
-        from a3c_ps.roles import devices
-
-        device = devices.use_gpus([gpu], self.spec.options.gpu_memory_fraction)[gpu]
-        devices.use_threads(threads)
+        device = host.use_gpus([gpu], self.spec.options.gpu_memory_fraction)[gpu]
+        host.use_threads(threads)
         placement: contextlib.AbstractContextManager[object] = tf.device(device)
         return placement
 
-    def serve(self) -> Server:
-        from a3c_ps.cluster.server import ParameterServer
-        from a3c_ps.roles import devices
+    def serve(self) -> "Server":
+        from a3c_ps.roles.ps import ParameterServer
 
-        devices.use_gpus([])
+        host.use_gpus([])
         return ParameterServer(self.spec.task, self.context.identity, host.usable_cores())
 
     def why_unavailable(self, address: str) -> str | None:
-        from a3c_ps.cluster.opening import why_closed
+        from a3c_ps.tf_compat import why_closed
 
         return why_unreachable(address) or why_closed(address)
 
     def open_control(self) -> "Control":
-        from a3c_ps.cluster.control import Control
-        from a3c_ps.cluster.remote import RemoteHome
+        from a3c_ps.ps.backends import RemoteBackend
+        from a3c_ps.ps.control import Control
 
         task = self.spec.task
-        return Control(RemoteHome(task.ps_hosts, self.context.heartbeat.calling), task.name)
+        return Control(RemoteBackend(task.ps_hosts, self.context.heartbeat.calling), task.name)
 
     def _run_ps(self) -> None:
+        from a3c_ps.roles.ps import run_ps
+
         run_ps(self.serve(), self.context)
 
     def _run_worker(self) -> None:

@@ -7,20 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from a3c_ps import liveness
-from a3c_ps.agents.base import create_agent
-from a3c_ps.cluster.control import Control, encode
-from a3c_ps.cluster.layout import Tensors
-from a3c_ps.cluster.queues import Queue
-from a3c_ps.cluster.shelves import Ensemble, Shelf
-from a3c_ps.cluster.states import Phase, ReplacedError, Reply, StoreError, one_generation
-from a3c_ps.cluster.store import Store
+from a3c_ps import heartbeat
+from a3c_ps.agents.interface import WorkerContext, create_agent
+from a3c_ps.agents.saved import RandomStream
+from a3c_ps.config.resolve import check_memory
 from a3c_ps.envs.base import Episode
-from a3c_ps.errors import DivergedError, Exit, RunError, UsageError, describe
-from a3c_ps.roles.context import Context, ExitError, PublishedConfig, Stream, restart
-from a3c_ps.runtime.memory import check_memory, host_memory
-from a3c_ps.supervisor.heartbeat import HEALTHY_SECONDS
-from a3c_ps.supervisor.process import GIVE_UP
+from a3c_ps.errors import (
+    GIVE_UP,
+    DivergedError,
+    Exit,
+    ExitError,
+    ReplacedError,
+    RunError,
+    StoreError,
+    UsageError,
+    describe,
+    restart,
+)
+from a3c_ps.heartbeat import HEALTHY_SECONDS
+from a3c_ps.host import host_memory
+from a3c_ps.ps.control import Control, Phase, Reply, encode, one_generation
+from a3c_ps.ps.layout import Tensors
+from a3c_ps.ps.mailboxes import Ensemble, Mailbox, Queue
+from a3c_ps.ps.store import Store
+from a3c_ps.roles.task import Context, PublishedConfig
 
 _REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next push.
 _MID_ROLLOUT_REPORT_EVERY = 2.0
@@ -45,9 +55,9 @@ def run_worker(
     try:
         with placement:
             agent = create_agent(config.settings)
-            job = WorkerJob(control.open_store(agent.layout()), context, config, index, claims)
-            with liveness.listening(job.on_beat):
-                agent.work(job)
+            worker = Worker(control.open_store(agent.layout()), context, config, index, claims)
+            with heartbeat.listening(worker.on_beat):
+                agent.work(worker)
     except (ExitError, StoreError, ReplacedError):
         raise
     except (Exception, SystemExit) as error:
@@ -61,7 +71,7 @@ def run_worker(
         if isinstance(error, UsageError):  # The chief has checked the settings, so try again.
             raise RunError(str(error)) from error
         raise
-    raise job.outcome or ExitError(Exit.FINISHED)
+    raise worker.outcome or ExitError(Exit.FINISHED)
 
 
 def _read_config(control: Control) -> PublishedConfig:
@@ -101,8 +111,8 @@ def _outcome_of(phase: Phase) -> ExitError | None:
     return restart("The ps tasks are being recycled.") if phase is Phase.RETIRED else None
 
 
-class WorkerJob:
-    """The runtime's side of `agents.base.Job`."""
+class Worker(WorkerContext):
+    """Gives an agent its `WorkerContext`, on a real store."""
 
     def __init__(
         self, store: Store, context: Context, config: PublishedConfig, index: int, claims: int
@@ -111,7 +121,7 @@ class WorkerJob:
         self.threads = context.options.worker_threads
         self._settings = config.settings.for_worker(index)
         self.random = np.random.default_rng(
-            [self._settings.seed, Stream.WORKER, index, config.loads, claims]
+            [self._settings.seed, RandomStream.WORKER, index, config.loads, claims]
         )
         self.outcome: ExitError | None = None
         self._store, self._context, self._config = store, context, config
@@ -126,7 +136,7 @@ class WorkerJob:
             reply = self._store.control.report(self._report.take_mid_rollout())
             if outcome := _outcome_of(reply.phase):
                 raise outcome
-            self._context.heed_shutdown()
+            self._context.shutdown.raise_if_requested()
         self._context.heartbeat.progress(stepping)
 
     @property
@@ -180,8 +190,8 @@ class WorkerJob:
     def ensemble(self, name: str) -> Ensemble:
         return self._store.ensembles[name]
 
-    def shelf(self, name: str) -> Shelf:
-        return self._store.shelves[name]
+    def mailbox(self, name: str) -> Mailbox:
+        return self._store.mailboxes[name]
 
     def queue(self, name: str) -> Queue:
         return self._store.queues[name]
@@ -191,7 +201,7 @@ class WorkerJob:
         weights, reply = self._store.groups[group].push(gradients, learning_rate, steps, message)
         counted = self._store.groups[group].counted and reply.phase is Phase.READY
         if counted and reply.updates > self._synced_at:
-            self.record_terms({"staleness": reply.updates - self._synced_at - 1})
+            self.record_metrics({"staleness": reply.updates - self._synced_at - 1})
         self._synced_at = reply.updates
         self._note_delivery(reply)
         return weights
@@ -206,8 +216,8 @@ class WorkerJob:
         self._own_updates += count
         self._context.heartbeat.beat()
 
-    def record_terms(self, terms: Mapping[str, float]) -> None:
-        for name, value in terms.items():
+    def record_metrics(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
             self._report.metrics[name].append(float(value))
 
     def _note_delivery(self, reply: Reply) -> None:
@@ -221,7 +231,7 @@ class WorkerJob:
     def _why_paused(self) -> str | None:
         if outcome := _outcome_of(self._reply.phase):
             raise outcome
-        self._context.heed_shutdown()
+        self._context.shutdown.raise_if_requested()
         # Stopping here, not when the chief notices, makes a seeded run end on the same update.
         at_limit = 0 < self._config.settings.max_steps <= self._reply.steps
         is_paused = self._reply.phase is Phase.PAUSED

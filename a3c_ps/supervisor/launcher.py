@@ -9,14 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from a3c_ps.cluster.topology import Task, split_address
+from a3c_ps import host
 from a3c_ps.config.options import HostOptions
 from a3c_ps.errors import Exit, UsageError
-from a3c_ps.runs import status
-from a3c_ps.runs.folder import Run, RunFolder
-from a3c_ps.runs.logs import TaskLog
-from a3c_ps.supervisor import host
-from a3c_ps.supervisor.heartbeat import Clock, Shutdown
+from a3c_ps.heartbeat import Clock, Shutdown
+from a3c_ps.ps.topology import Task, split_address
+from a3c_ps.rundir import status
+from a3c_ps.rundir.folder import Run, RunFolder, TaskLog
 from a3c_ps.supervisor.process import LaunchSpec, Starter
 from a3c_ps.supervisor.supervisor import Supervisor
 
@@ -40,7 +39,7 @@ class Launcher:
         count, folder = run.config.settings.workers or 1, run.folder
         threads = self.options.worker_threads or host.share_of_cores(count)
         options = dataclasses.replace(self.options, worker_threads=threads)
-        cores = host.deal_cores(count, threads)
+        cores = host.assign_cores(count, threads)
 
         def supervisor(role: str, index: int) -> Supervisor:
             task, is_pinned = Task(role, index, ps_hosts), role == "worker" and options.pin_workers

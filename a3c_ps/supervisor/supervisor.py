@@ -8,11 +8,10 @@ import logging
 import signal
 import time
 
-from a3c_ps.errors import Exit
-from a3c_ps.runs.folder import RunFolder
-from a3c_ps.runs.logs import TaskLog
-from a3c_ps.supervisor.heartbeat import HEALTHY_SECONDS, Activity, Clock
-from a3c_ps.supervisor.process import GIVE_UP, LaunchSpec, Process, Starter
+from a3c_ps.errors import GIVE_UP, Exit
+from a3c_ps.heartbeat import HEALTHY_SECONDS, Activity, Clock
+from a3c_ps.rundir.folder import RunFolder, TaskLog
+from a3c_ps.supervisor.process import LaunchSpec, Process, Starter
 
 log = logging.getLogger(__name__)
 

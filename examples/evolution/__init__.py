@@ -9,14 +9,11 @@ The launcher reads these settings, so this file must not import TensorFlow.
 import dataclasses
 from typing import ClassVar
 
-from a3c_ps.config.fields import setting
-from a3c_ps.config.games import EnvFacts, GameSettings
-from a3c_ps.config.settings import Preset
-from a3c_ps.errors import UsageError
+from a3c_ps.agent_api import EnvFacts, GymSettings, Preset, UsageError, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvolutionSettings(GameSettings):
+class EvolutionSettings(GymSettings):
     """Evolution strategies."""
 
     implementation = "evolution.agent:Evolution"
@@ -25,8 +22,12 @@ class EvolutionSettings(GameSettings):
     }
 
     population: int = setting(16, "Policies that a worker tries per update.", minimum=2)
-    spread: float = setting(
-        0.1, "How far their weights lie from the shared ones.", above=0, live=True
+    noise_std: float = setting(
+        0.1,
+        "How far their weights lie from the shared ones.",
+        above=0,
+        live=True,
+        old_name="spread",
     )
 
     def check_environment(self, facts: EnvFacts) -> None:

@@ -1,129 +1,265 @@
-"""What DQN shares, and a worker's loop."""
+"""What DQN shares, and a worker's loop.
+
+Plays a batch of games epsilon-greedily, into a replay.
+
+Acts from a checkpoint: on the shared network, or on the percentile over an ensemble.
+"""
 
 import functools
+import logging
 
 import numpy as np
+import tensorflow as tf
 
-from a3c_ps.agents.base import Job
-from a3c_ps.agents.dqn.actor import Actor
-from a3c_ps.agents.dqn.frozen import FrozenNetworks
-from a3c_ps.agents.dqn.learner import Member, Pusher
-from a3c_ps.agents.dqn.player import QPlayer
-from a3c_ps.agents.dqn.sharing import EpisodeExchange
-from a3c_ps.agents.dqn.targets import draw_batches
-from a3c_ps.agents.game_agent import GameAgent
-from a3c_ps.agents.random_play import first_constants
-from a3c_ps.cluster.layout import (
+from a3c_ps.agents.dqn.config import DQNSettings
+from a3c_ps.agents.dqn.learner import EnsembleMember, SharedLearner
+from a3c_ps.agents.dqn.replay import EpisodeExchange, Replay
+from a3c_ps.agents.dqn.targets import (
+    QFunction,
+    QNetwork,
+    TargetNetworks,
+    current_members,
+    draw_batches,
+    percentile_rank,
+)
+from a3c_ps.agents.dqn.tasks import group_name
+from a3c_ps.agents.gym_agent import GymAgent, first_constants, random_observations
+from a3c_ps.agents.interface import InferenceGraph, InferencePolicy, WorkerContext
+from a3c_ps.envs.base import EnvBatch, EnvSpec, EpisodeTracker
+from a3c_ps.envs.factory import make_batch, spec_of
+from a3c_ps.ps.layout import (
     CONSTANTS,
     Group,
     Layout,
     Tensors,
     member_name,
+    member_versions,
     prefixed,
-    stamp_of,
     under,
+    version_of,
     weights_of,
 )
-from a3c_ps.config.dqn import DQNSettings
-from a3c_ps.envs.factory import make_batch, spec_of
-from a3c_ps.networks.q_network import QNetwork
-from a3c_ps.rl.replay import Replay
 
 
-class Team:
+class TaskModel:
     """The workers that play one game with one network. Only they share anything."""
 
-    def __init__(self, game: str, settings: DQNSettings) -> None:
-        self.name = f"q.{game}" if game else "q"  # Of its group or ensemble.
-        self.shelf = f"{self.name}.episodes"
+    def __init__(self, task: str, settings: DQNSettings) -> None:
+        self.name = group_name(task)  # Of its group or ensemble.
+        self.mailbox = f"{self.name}.episodes"
         self.settings, self.spec = settings, spec_of(settings)
         self.network = QNetwork(settings, self.spec)
         self.group = Group(self.network.weights.shapes(trainable=True), settings)
 
 
-class DQN(GameAgent[DQNSettings]):
+class DQN(GymAgent[DQNSettings]):
     @functools.cached_property
-    def teams(self) -> dict[str, Team]:
-        return {game: Team(game, own) for game, own in self.settings.games().items()}
+    def models(self) -> dict[str, TaskModel]:
+        return {task: TaskModel(task, own) for task, own in self.settings.tasks().items()}
 
     def layout(self) -> Layout:
-        teams = self.teams.values()
-        groups = {team.name: team.group for team in teams}
+        models = self.models.values()
+        groups = {model.name: model.group for model in models}
         constants = {
-            f"{team.name}/{name}": shape
-            for team in teams
-            for name, shape in team.network.weights.shapes(trainable=False).items()
+            f"{model.name}/{name}": shape
+            for model in models
+            for name, shape in model.network.weights.shapes(trainable=False).items()
         }
-        shelves = [team.shelf for team in teams]
+        mailboxes = [model.mailbox for model in models]
         if self.settings.mode == "shared":
-            return Layout(groups, constants, shelves=shelves)
-        return Layout({}, constants, ensembles=groups, shelves=shelves)
+            return Layout(groups, constants, mailboxes=mailboxes)
+        return Layout({}, constants, ensembles=groups, mailboxes=mailboxes)
 
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         settings, entropy = self.settings, int(random.integers(2**62))
         tensors: Tensors = {}
-        for team in self.teams.values():
-            constants = first_constants(team.settings, team.network.weights, random)
-            tensors |= prefixed(f"{CONSTANTS}{team.name}/", constants)
+        for model in self.models.values():
+            constants = first_constants(model.settings, model.network.weights, random)
+            tensors |= prefixed(f"{CONSTANTS}{model.name}/", constants)
         for index in range(settings.workers or 1):
-            team = self.teams[settings.game_of(index)]
-            name = team.name
+            model = self.models[settings.task_of(index)]
+            name = model.name
             if settings.mode == "ensemble":
                 name = member_name(name, index)
-                tensors[stamp_of(name)] = np.zeros((), np.int64)
+                tensors[version_of(name)] = np.zeros((), np.int64)
             elif under(weights_of(name), tensors):
                 continue
             own = np.random.default_rng([entropy, settings.for_worker(index).seed, index])
-            values = QNetwork(team.settings, team.spec, own).weights.read()
-            tensors |= prefixed(weights_of(name), {n: values[n] for n in team.group.shapes})
+            values = QNetwork(model.settings, model.spec, own).weights.read()
+            tensors |= prefixed(weights_of(name), {n: values[n] for n in model.group.shapes})
         return tensors
 
-    def work(self, job: Job) -> None:
-        settings = self.settings.for_worker(job.index)
-        team = self.teams[self.settings.game_of(job.index)]
-        online, spec = team.network, team.spec
-        constants = under(f"{team.name}/", job.constants())
+    def work(self, worker: WorkerContext) -> None:
+        settings = self.settings.for_worker(worker.index)
+        model = self.models[self.settings.task_of(worker.index)]
+        online, spec = model.network, model.spec
+        constants = under(f"{model.name}/", worker.constants())
         online.weights.write(constants)
-        frozen = FrozenNetworks(settings, spec)
-        kind = Pusher if settings.mode == "shared" else Member
-        learner = kind(settings, online, team.name, team.group, job)
+        target = TargetNetworks(settings, spec)
+        kind = SharedLearner if settings.mode == "shared" else EnsembleMember
+        learner = kind(settings, online, model.name, model.group, worker)
         replay = Replay(
             settings.replay_size, spec.shape, spec.dtype, settings.discount, settings.tightening
         )
-        envs = make_batch(settings, settings.envs_per_worker, job.threads)
-        on_frozen = kind is Member if settings.act_on_frozen is None else settings.act_on_frozen
-        actor = Actor(settings, envs, frozen if on_frozen else online, frozen, replay, job)
-        exchange = EpisodeExchange(settings, replay, team.shelf, job)
-        steps_ahead, frozen_age = 0, None  # Steps not yet learnt from; updates since freezing.
-        while job.keep_going():
-            now = job.scheduled()
+        envs = make_batch(settings, settings.envs_per_worker, worker.threads)
+        on_target = (
+            kind is EnsembleMember if settings.act_on_target is None else settings.act_on_target
+        )
+        actor = Actor(settings, envs, target if on_target else online, target, replay, worker)
+        exchange = EpisodeExchange(settings, replay, model.mailbox, worker)
+        steps_ahead, target_age = 0, None  # Steps not yet learnt from; updates since freezing.
+        while worker.keep_going():
+            now = worker.scheduled()
             # While it warms up, a worker keeps in step with those that learn.
-            if frozen_age is None or frozen_age >= settings.target_update or learner.is_idle:
-                frozen.load(constants, learner.freeze())
+            if target_age is None or target_age >= settings.target_update or learner.is_idle:
+                target.load(constants, learner.target_weights())
                 exchange.trade()
-                frozen_age = 0
+                target_age = 0
             exchange.note(actor.play(settings.t_max, now["epsilon"]))
             if actor.is_warm and replay.size:
                 steps_ahead += settings.t_max * envs.count
                 updates, steps_ahead = divmod(steps_ahead, settings.steps_per_update)
-                for batch in draw_batches(settings, replay, frozen, online, updates, job.random):
-                    job.record_terms(learner.learn(batch, now["learning_rate"]))
-                frozen_age += updates
-            job.record_terms(now | {"replay_size": replay.size, "frozen_networks": frozen.count})
+                for batch in draw_batches(settings, replay, target, online, updates, worker.random):
+                    worker.record_metrics(learner.learn(batch, now["learning_rate"]))
+                target_age += updates
+            worker.record_metrics(
+                now | {"replay_size": replay.size, "frozen_networks": target.count}
+            )
             learner.end_round()
         envs.close()
 
-    def player(self, game: str = "") -> QPlayer:
-        team = self.teams[game]
-        return QPlayer(team.settings, team.spec, team.name, team.group)
+    def inference_policy(self) -> "QPolicy":
+        (model,) = self.models.values()  # Each task is evaluated as a run of its own.
+        return QPolicy(model.settings, model.spec, model.name, model.group)
 
     def summary(self) -> str:
         parts = []
-        for team in self.teams.values():
-            settings, spec = team.settings, team.spec
-            heading = f"{team.name}: {settings.env}, {settings.network}: {spec}"
-            parts.append(f"{heading}\n\n{team.network.weights.table()}\n")
+        for model in self.models.values():
+            settings, spec = model.settings, model.spec
+            heading = f"{model.name}: {settings.env}, {settings.network}: {spec}"
+            parts.append(f"{heading}\n\n{model.network.weights.table()}\n")
         return "\n".join(parts)
 
     def graph(self) -> bytes:
-        return next(iter(self.teams.values())).network.forward.graph()
+        return next(iter(self.models.values())).network.forward.graph()
+
+
+log = logging.getLogger(__name__)
+
+
+def epsilon_greedy(
+    values_of: QFunction,
+    spec: EnvSpec,
+    observations: np.ndarray,
+    epsilon: float | np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    actions = spec.actions.uniform(len(observations), random)
+    greedy = random.random(len(observations)) >= epsilon
+    if greedy.any():
+        actions[greedy, 0] = values_of(observations[greedy]).argmax(axis=1)
+    return actions
+
+
+class Actor:
+    def __init__(
+        self,
+        settings: DQNSettings,
+        envs: EnvBatch,
+        acting: QFunction,
+        target: QFunction,
+        replay: Replay,
+        worker: WorkerContext,
+    ) -> None:
+        self._settings, self._envs, self._replay, self._worker = settings, envs, replay, worker
+        self._acting, self._target = acting, target
+        self._tracker = EpisodeTracker(envs.count)
+        self._observations = envs.reset(worker.random)
+        self._is_first = np.ones(envs.count, bool)
+        self._steps = 0
+        self.is_warm = False  # The replay has held enough to learn from.
+        replay.begin(self._observations)
+
+    def play(self, length: int, epsilon: float) -> list[np.ndarray]:
+        """Returns the replay's ids of each episode that ended."""
+        settings, envs, episodes = self._settings, self._envs, []
+        for _ in range(length):
+            chances = np.where(self._is_first & settings.random_first_action, 1, epsilon)
+            actions = epsilon_greedy(
+                self._acting, envs.spec, self._observations, chances, self._worker.random
+            )
+            step = envs.step(actions)
+            self._worker.record_steps(envs.count, self._tracker.add(step).values())
+            terminal = step.terminal(settings)
+            episodes += self._replay.add(
+                actions[:, 0],
+                step.clipped_rewards(settings) * settings.reward_scale,
+                terminal,
+                step.ended,
+                step.observations,
+                step.final_observations,
+                lambda observations: self._target(observations).max(axis=1),
+            )
+            self._observations, self._is_first = step.observations, terminal | step.ended
+            self._steps += envs.count
+        self.is_warm = self.is_warm or self._has_warmed_up()
+        return episodes
+
+    def _has_warmed_up(self) -> bool:
+        """Some of a replay's slots cannot be sampled, so a full one counts as warm too."""
+        replay, wanted = self._replay, self._settings.warm_up
+        is_full = self._steps >= replay.capacity
+        if is_full and not replay.size:
+            log.warning("No episode has ended yet, and --tightening learns only from ended ones.")
+        return is_full or min(self._steps, replay.size) >= wanted
+
+
+_HELD_BATCH = 256
+
+
+class QPolicy(InferencePolicy):
+    def __init__(self, settings: DQNSettings, spec: EnvSpec, name: str, group: Group) -> None:
+        self._settings, self._spec, self._name, self._group = settings, spec, name, group
+        self.values = TargetNetworks(settings, spec)
+
+    def load(self, tensors: Tensors) -> None:
+        names = [self._name]
+        if versions := member_versions(self._name, tensors):
+            members = current_members(versions, self._settings.member_patience)
+            names = [member_name(self._name, index) for index in members]
+        weights = [self._group.flatten(tensors, weights_of(name)) for name in names]
+        self.values.load(under(f"{CONSTANTS}{self._name}/", tensors), weights)
+
+    def reset(self, count: int) -> None:
+        self._is_first = True
+
+    def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        at_random, self._is_first = self._is_first and self._settings.random_first_action, False
+        epsilon = 1 if at_random else self._settings.eval_epsilon
+        return epsilon_greedy(self.values, self._spec, observations, epsilon, random)
+
+    def graph(self) -> InferenceGraph:
+        networks = self.values.networks[: self.values.count]
+        rank = percentile_rank(len(networks), self._settings.percentile)
+
+        def step(
+            observations: tf.Tensor, state: tf.Tensor
+        ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            values = tf.stack([network.model.call(observations) for network in networks], axis=2)
+            return {"q_values": tf.math.top_k(values, rank + 1).values[..., rank]}, state
+
+        return InferenceGraph(
+            step, [each for network in networks for each in network.weights.variables]
+        )
+
+    def metrics(self) -> dict[str, float]:
+        if not self._settings.held_states:
+            return {}
+        parts = np.split(self._held, range(_HELD_BATCH, len(self._held), _HELD_BATCH))
+        return {"max_q": float(np.concatenate([self.values(p).max(axis=1) for p in parts]).mean())}
+
+    @functools.cached_property
+    def _held(self) -> np.ndarray:
+        """Of random play, as a replay's first are; but the same after every restart."""
+        random = np.random.default_rng(self._settings.seed)
+        return random_observations(self._settings, self._settings.held_states, random)

@@ -1,33 +1,37 @@
-"""The two ways in which a worker learns: into the shared network, or as an ensemble's member."""
+"""The two ways in which a worker learns: into the shared network, or as an ensemble's member.
+
+An optimizer for weights that one worker trains alone. Its state is that of a group's.
+"""
 
 import abc
 import time
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from a3c_ps import liveness
-from a3c_ps.agents.base import Job
-from a3c_ps.agents.dqn.frozen import current_members
-from a3c_ps.agents.dqn.targets import Batch
-from a3c_ps.cluster.layout import Group
-from a3c_ps.cluster.local import LocalOptimizer
-from a3c_ps.cluster.packing import first_state
-from a3c_ps.compiled import Compiled
-from a3c_ps.config.dqn import DQNSettings
-from a3c_ps.networks.q_network import QNetwork
+from a3c_ps import heartbeat
+from a3c_ps.agents.dqn.config import DQNSettings
+from a3c_ps.agents.dqn.targets import Batch, QNetwork, current_members
+from a3c_ps.agents.interface import WorkerContext
+from a3c_ps.config.settings import OptimizerSettings
+from a3c_ps.networks.layers import assign_flat
+from a3c_ps.ps.layout import SLOTS, Group, State, first_state
+from a3c_ps.ps.store import apply_gradient, require_finite
 from a3c_ps.rl import losses
-from a3c_ps.rl.gradients import clip_by_norm, require_finite
-from a3c_ps.views import as_array
+from a3c_ps.rl.gradients import clip_by_norm, clip_by_norm_op
+from a3c_ps.tf_compat import Compiled, as_array
 
-_TERMS = ("q_loss", "q_value", "tightened_share")
+_METRICS = ("q_loss", "q_value", "tightened_share")
 _PUBLISH_EVERY = 2.0  # Seconds. It bounds what a checkpoint misses of a member's work.
 _IDLE_ROUNDS = 100
 
 
 class Learner(abc.ABC):
-    def __init__(self, settings: DQNSettings, network: QNetwork, name: str, job: Job) -> None:
-        self._settings, self._network, self._name, self._job = settings, network, name, job
+    def __init__(
+        self, settings: DQNSettings, network: QNetwork, name: str, worker: WorkerContext
+    ) -> None:
+        self._settings, self._network, self._name, self._worker = settings, network, name, worker
         self._signature = (
             network.signature,
             tf.TensorSpec((None,), tf.int32),
@@ -44,10 +48,10 @@ class Learner(abc.ABC):
         """Makes one update, and returns its terms."""
         self._idle_rounds = 0
         return dict(
-            zip((*_TERMS, "gradient_norm"), self._update(batch, learning_rate), strict=True)
+            zip((*_METRICS, "gradient_norm"), self._update(batch, learning_rate), strict=True)
         )
 
-    def freeze(self) -> list[np.ndarray]:
+    def target_weights(self) -> list[np.ndarray]:
         """The weights of the next frozen networks."""
         self._idle_rounds = 0
         return self._current_weights()
@@ -72,84 +76,131 @@ class Learner(abc.ABC):
         total = tf.reduce_sum(loss) if settings.loss_reduction == "sum" else tf.reduce_mean(loss)
         margin = settings.bound_margin
         broken = (values < batch.lower - margin) | (values > batch.upper + margin)
-        terms = [tf.reduce_mean(term) for term in (loss, values, tf.cast(broken, tf.float32))]
-        return tf.gradients(total, self._network.weights.trainable), terms
+        metrics = [tf.reduce_mean(term) for term in (loss, values, tf.cast(broken, tf.float32))]
+        return tf.gradients(total, self._network.weights.trainable), metrics
 
 
-class Pusher(Learner):
+class SharedLearner(Learner):
     def __init__(
-        self, settings: DQNSettings, network: QNetwork, name: str, group: Group, job: Job
+        self,
+        settings: DQNSettings,
+        network: QNetwork,
+        name: str,
+        group: Group,
+        worker: WorkerContext,
     ) -> None:
-        super().__init__(settings, network, name, job)
+        super().__init__(settings, network, name, worker)
         self._gradient = Compiled(self._flat_gradient_op, *self._signature)
 
     def _update(self, batch: Batch, learning_rate: float) -> list[float]:
-        gradient, terms = map(as_array, self._gradient(*batch))
+        gradient, metrics = map(as_array, self._gradient(*batch))
         gradient, norm = clip_by_norm(gradient, self._settings.clip_norm)
-        self._network.weights.load(self._job.push(self._name, gradient[None], learning_rate))
-        return [*terms.tolist(), norm]
+        self._network.weights.load(self._worker.push(self._name, gradient[None], learning_rate))
+        return [*metrics.tolist(), norm]
 
     def _current_weights(self) -> list[np.ndarray]:
-        weights = self._job.pull(self._name)
+        weights = self._worker.pull(self._name)
         self._network.weights.load(weights)
         return [weights]
 
     def _flat_gradient_op(self, *batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        gradients, terms = self._gradients_op(Batch(*batch))
-        return self._network.weights.flatten(gradients), tf.stack(terms)
+        gradients, metrics = self._gradients_op(Batch(*batch))
+        return self._network.weights.flatten(gradients), tf.stack(metrics)
 
 
-class Member(Learner):
+class EnsembleMember(Learner):
     """Takes up what it last published. A newcomer starts from the peer that published last."""
 
     def __init__(
-        self, settings: DQNSettings, network: QNetwork, name: str, group: Group, job: Job
+        self,
+        settings: DQNSettings,
+        network: QNetwork,
+        name: str,
+        group: Group,
+        worker: WorkerContext,
     ) -> None:
-        super().__init__(settings, network, name, job)
-        self._ensemble = job.ensemble(name)
+        super().__init__(settings, network, name, worker)
+        self._ensemble = worker.ensemble(name)
         self._optimizer = LocalOptimizer(settings, network.weights.trainable)
         self._step = Compiled(self._step_op, tf.TensorSpec(()), *self._signature)
-        stamps = self._ensemble.stamps()
-        peer = max(stamps, key=stamps.__getitem__)
-        self._is_trained = bool(stamps[peer])
-        if job.index in stamps and (stamps[job.index] or not self._is_trained):
-            self._optimizer.write(self._ensemble.state(job.index))
+        versions = self._ensemble.versions()
+        peer = max(versions, key=versions.__getitem__)
+        self._is_trained = bool(versions[peer])
+        if worker.index in versions and (versions[worker.index] or not self._is_trained):
+            self._optimizer.write(self._ensemble.state(worker.index))
         else:
             self._optimizer.write(first_state(group, self._ensemble.weights(peer)))
         self._published_at, self._unpublished_updates = time.monotonic(), 0
 
     def end_round(self) -> None:
         super().end_round()
-        at_limit = 0 < self._settings.max_steps <= self._job.steps
+        at_limit = 0 < self._settings.max_steps <= self._worker.steps
         if at_limit or time.monotonic() - self._published_at >= _PUBLISH_EVERY:
             self._publish()
 
     def _update(self, batch: Batch, learning_rate: float) -> list[float]:
-        terms: list[float] = self._step(learning_rate, *batch).numpy().tolist()
+        metrics: list[float] = self._step(learning_rate, *batch).numpy().tolist()
         self._unpublished_updates += 1
-        liveness.beat()
+        heartbeat.beat()
         self._is_trained = True
-        return terms
+        return metrics
 
     def _current_weights(self) -> list[np.ndarray]:
         own, ensemble = self._publish(), self._ensemble
-        stamps = ensemble.stamps() | {self._job.index: self._stamp()}
-        members = current_members(stamps, self._settings.member_patience)
-        return [own, *(ensemble.weights(index) for index in members if index != self._job.index)]
+        versions = ensemble.versions() | {self._worker.index: self._version()}
+        members = current_members(versions, self._settings.member_patience)
+        return [own, *(ensemble.weights(index) for index in members if index != self._worker.index)]
 
-    def _stamp(self) -> int:
-        return max(1, self._job.steps) * self._is_trained
+    def _version(self) -> int:
+        return max(1, self._worker.steps) * self._is_trained
 
     def _publish(self) -> np.ndarray:
         state = self._optimizer.read()
         require_finite(state.vectors, "A member's weight")
         # Updates count only once they are on the ps, where a checkpoint finds them.
-        if self._ensemble.publish(self._job.index, self._stamp(), state):
-            self._job.record_updates(self._unpublished_updates)
+        if self._ensemble.publish(self._worker.index, self._version(), state):
+            self._worker.record_updates(self._unpublished_updates)
             self._unpublished_updates = 0
         self._published_at = time.monotonic()
         return np.asarray(state.vectors[0])
 
     def _step_op(self, learning_rate: tf.Tensor, *batch: tf.Tensor) -> tf.Tensor:
-        gradients, terms = self._gradients_op(Batch(*batch))
-        return tf.stack([*terms, self._optimizer.apply_op(gradients, learning_rate)])
+        gradients, metrics = self._gradients_op(Batch(*batch))
+        return tf.stack([*metrics, self._optimizer.apply_op(gradients, learning_rate)])
+
+
+class LocalOptimizer:
+    def __init__(self, settings: OptimizerSettings, weights: Sequence[tf.Variable]) -> None:
+        self._settings = settings
+        slots = [
+            [tf.Variable(tf.zeros_like(w)) for w in weights] for _ in SLOTS[settings.optimizer]
+        ]
+        self._rows = [list(weights), *slots]
+        self._updates = tf.Variable(0, dtype=tf.int64)
+        self._read = Compiled(self._read_op)
+        vectors = tf.TensorSpec((len(self._rows), sum(w.shape.num_elements() for w in weights)))
+        self._write = Compiled(self._write_op, vectors, tf.TensorSpec((), tf.int64))
+
+    def apply_op(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
+        """Clips and applies the gradients. Returns their norm from before."""
+        gradients, norm = clip_by_norm_op(gradients, self._settings.clip_norm)
+        updates = self._updates.assign_add(1)
+        for gradient, weight, *slots in zip(gradients, *self._rows, strict=True):
+            apply_gradient(self._settings, weight, slots, gradient, learning_rate, updates)
+        return norm
+
+    def read(self) -> State:
+        vectors, updates = self._read()
+        return State(vectors.numpy(), int(updates))
+
+    def write(self, state: State) -> None:
+        self._write(*state)
+
+    def _read_op(self) -> tuple[tf.Tensor, tf.Tensor]:
+        flat = tf.concat([tf.reshape(each, [-1]) for row in self._rows for each in row], axis=0)
+        return tf.reshape(flat, (len(self._rows), -1)), self._updates.read_value()
+
+    def _write_op(self, vectors: tf.Tensor, updates: tf.Tensor) -> None:
+        for row, vector in zip(self._rows, tf.unstack(vectors), strict=True):
+            assign_flat(row, vector)
+        self._updates.assign(updates)

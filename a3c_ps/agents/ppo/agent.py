@@ -1,58 +1,62 @@
-"""Asynchronous PPO (Schulman et al. 2017), with an optional trust region."""
+"""Asynchronous PPO (Schulman et al. 2017), with an optional trust region.
+
+Exploration that persists, for when a policy's own dithering finds no reward at all.
+"""
 
 import dataclasses
 
 import numpy as np
 import tensorflow as tf
 
-from a3c_ps.agents.actor import Actor
-from a3c_ps.agents.base import Job
-from a3c_ps.agents.policy_agent import PolicyAgent
+from a3c_ps.agents.actor_critic import Actor, ActorCriticAgent
+from a3c_ps.agents.interface import WorkerContext
+from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.agents.ppo.samplers import Batch, Samples, make_sampler
-from a3c_ps.cluster.layout import POLICY, Group
-from a3c_ps.compiled import Compiled
-from a3c_ps.config.ppo import PPOSettings
-from a3c_ps.networks.policy import Policy, merge_time
+from a3c_ps.envs.base import DiscreteActions
+from a3c_ps.networks.actor_critic import Policy, merge_time
+from a3c_ps.ps.layout import POLICY, Group
 from a3c_ps.rl import losses
-from a3c_ps.rl.action_spaces import Choices
 from a3c_ps.rl.distributions import distribution
-from a3c_ps.rl.gradients import clip_by_average_norm, clip_by_norm, clip_elements
-from a3c_ps.rl.whims import Whims
-from a3c_ps.views import as_array
+from a3c_ps.rl.gradients import clip_gradients
+from a3c_ps.tf_compat import Compiled, as_array
 
-_TERMS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence")
+_METRICS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence")
 _NO_CLIP = 1e9
 
 
-class PPO(PolicyAgent[PPOSettings]):
+class PPO(ActorCriticAgent[PPOSettings]):
     def group(self) -> Group:
         decay = self.settings.average_decay if self.settings.trust_region else None
         return dataclasses.replace(super().group(), average_decay=decay)
 
-    def work(self, job: Job) -> None:
+    def work(self, worker: WorkerContext) -> None:
         settings = self.settings
-        envs, policy = self.start_worker(job)
-        whims, average = None, None
-        if settings.drought_steps and isinstance(envs.spec.actions, Choices):
-            whims = Whims(settings.drought_steps, settings.whim_spread, settings.whim_steps)
-        actor = Actor(settings, envs, policy, job, whims)
-        sampler = make_sampler(settings, job.random)
+        envs, policy = self.start_worker(worker)
+        offsets, average = None, None
+        if settings.steps_without_reward and isinstance(envs.spec.actions, DiscreteActions):
+            offsets = ExplorationOffsets(
+                settings.steps_without_reward,
+                settings.exploration_offset_std,
+                settings.exploration_offset_steps,
+            )
+        actor = Actor(settings, envs, policy, worker, offsets)
+        sampler = make_sampler(settings, worker.random)
         if settings.trust_region:
             average = Policy(settings, envs.spec)
             average.weights.write(policy.weights.read())
         learner = Learner(settings, policy, average)
-        while job.keep_going():
+        while worker.keep_going():
             rollout = actor.unroll(settings.t_max)
             for number, batch in enumerate(sampler.batches(rollout)):
-                if number and not job.keep_going():
+                if number and not worker.keep_going():
                     break
                 if average and not number:  # It moves slowly, so once per rollout will do.
-                    average.weights.load(job.pull_average(POLICY))
-                now = job.scheduled()
-                gradient, terms = learner.gradient(batch, now["entropy_cost"], now["clip_range"])
-                gradient, terms["gradient_norm"] = learner.clip(gradient)
-                job.record_terms(terms | now)
-                policy.weights.load(job.push(POLICY, gradient[None], now["learning_rate"]))
+                    average.weights.load(worker.pull_average(POLICY))
+                now = worker.scheduled()
+                gradient, metrics = learner.gradient(batch, now["entropy_cost"], now["clip_range"])
+                gradient, metrics["gradient_norm"] = learner.clip(gradient)
+                worker.record_metrics(metrics | now)
+                policy.weights.load(worker.push(POLICY, gradient[None], now["learning_rate"]))
         envs.close()
 
 
@@ -74,16 +78,15 @@ class Learner:
         self, batch: Batch, entropy_cost: float, clip_range: float
     ) -> tuple[np.ndarray, dict[str, float]]:
         observations, *rest = batch.samples
-        gradient, terms = self._gradient(
+        gradient, metrics = self._gradient(
             entropy_cost, clip_range, observations, batch.first_state, batch.ended, *rest
         )
-        return as_array(gradient), dict(zip(_TERMS, terms.numpy().tolist(), strict=True))
+        return as_array(gradient), dict(zip(_METRICS, metrics.numpy().tolist(), strict=True))
 
     def clip(self, gradient: np.ndarray) -> tuple[np.ndarray, float]:
         settings, sizes = self._settings, self._policy.weights.sizes
-        gradient = clip_elements(gradient, settings.clip_elements)
-        gradient = clip_by_average_norm(gradient, sizes, settings.clip_average_norm)
-        return clip_by_norm(gradient, settings.clip_norm)
+        limits = settings.clip_norm, settings.clip_elements, settings.clip_average_norm
+        return clip_gradients(gradient, *limits, sizes)
 
     def _gradient_op(
         self,
@@ -120,5 +123,34 @@ class Learner:
         gradient = weights.flatten(tf.gradients(tf.reduce_mean(loss), weights.trainable))
         divergence = tf.math.expm1(surrogate.log_ratio) - surrogate.log_ratio  # From the actor.
         clipped = tf.cast(surrogate.clipped, tf.float32)
-        terms = (-surrogate.objective, value_loss, entropy, clipped, divergence)
-        return gradient, tf.stack([tf.reduce_mean(term) for term in terms])
+        metrics = (-surrogate.objective, value_loss, entropy, clipped, divergence)
+        return gradient, tf.stack([tf.reduce_mean(term) for term in metrics])
+
+
+class ExplorationOffsets:
+    """After `drought` steps with no reward, each game leans to some actions for as many steps.
+
+    A whim is a random offset to the logits, which a game keeps for about `length` of its steps.
+    """
+
+    def __init__(self, drought: int, spread: float, length: int) -> None:
+        self._drought, self._std, self._length = drought, spread, length
+        self._dry_steps = self._steps_left = 0
+        self._offsets: np.ndarray | None = None
+
+    def apply(self, logits: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self._steps_left <= 0:
+            self._offsets = None
+            return logits
+        fresh = random.normal(0, self._std, logits.shape).astype(logits.dtype)
+        if self._offsets is not None:
+            kept = random.random((len(logits), 1)) >= 1 / self._length
+            fresh = np.where(kept, self._offsets, fresh)
+        self._offsets = fresh
+        return np.asarray(logits + fresh)
+
+    def observe(self, rewards: np.ndarray) -> None:
+        self._steps_left -= len(rewards)
+        self._dry_steps = 0 if rewards.any() else self._dry_steps + len(rewards)
+        if self._dry_steps >= self._drought:
+            self._dry_steps, self._steps_left = 0, self._drought

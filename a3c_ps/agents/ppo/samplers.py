@@ -1,4 +1,7 @@
-"""PPO's three ways to turn rollouts into batches."""
+"""PPO's three ways to turn rollouts into batches.
+
+A sliding window over one game's newest steps, in which steps before a reward weigh more.
+"""
 
 import abc
 import collections
@@ -7,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from a3c_ps.agents.actor import Rollout
-from a3c_ps.config.ppo import PPOSettings
+from a3c_ps.agents.actor_critic import Rollout
+from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.rl.returns import generalized_advantages, standardize
-from a3c_ps.rl.window import RewardWindow
 
 
 class Samples(NamedTuple):
@@ -58,7 +60,7 @@ class FreshRollout(Sampler):
         else:
             whole = _single_steps(Samples(*(a.reshape(-1, *a.shape[2:]) for a in samples)))
         count = whole.ended.shape[1]
-        for _ in range(settings.passes):
+        for _ in range(settings.update_epochs):
             for picks in np.array_split(self._random.permutation(count), min(parts, count)):
                 picked = Samples(*(array[:, picks] for array in whole.samples))
                 yield Batch(picked, whole.first_state[picks], whole.ended[:, picks])
@@ -175,3 +177,39 @@ def _single_steps(samples: Samples) -> Batch:
     count = len(samples.values)
     no_state = np.zeros((count, 0), np.float32)
     return Batch(Samples(*(array[None] for array in samples)), no_state, np.zeros((1, count), bool))
+
+
+class RewardWindow:
+    """Keeps the numbers of each slot; the caller keeps what else belongs to it."""
+
+    def __init__(self, size: int, trace: float, floor: float, decay: float) -> None:
+        """`trace` is gamma times lambda; `floor` and `decay` shape the priorities."""
+        self.priorities = np.full(size, floor)
+        self.advantages = np.zeros(size)  # GAE from each slot up to the newest.
+        self.length = 0
+        self._floor, self._next = floor, 0
+        self._traces, self._credits = trace ** np.arange(size), decay ** np.arange(size)
+
+    def add(self, error: float, rewarded: bool) -> int:
+        """Takes a step's TD error, and returns the slot that the step now has."""
+        slot, size = self._next, len(self.priorities)
+        self._next, self.length = (slot + 1) % size, min(self.length + 1, size)
+        self.priorities[slot], self.advantages[slot] = self._floor, 0
+        newest_first = (slot - np.arange(self.length)) % size
+        self.advantages[newest_first] += error * self._traces[: self.length]
+        if rewarded:
+            self.priorities[newest_first] += self._credits[: self.length]
+        return slot
+
+    def retire_oldest(self) -> None:
+        self.priorities[(self._next - self.length) % len(self.priorities)] = self._floor
+        self.length -= 1
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Slots in proportion to priority. A draw of an empty slot yields nothing."""
+        bounds = np.cumsum(self.priorities)
+        slots = np.searchsorted(bounds, random.random(count) * bounds[-1])
+        return slots[(self._next - 1 - slots) % len(bounds) < self.length]
+
+    def weights(self, slots: np.ndarray) -> np.ndarray:
+        return self.priorities.min() / self.priorities[slots]

@@ -4,21 +4,26 @@ import functools
 
 import numpy as np
 
-from a3c_ps.agents.base import Agent, Export, Job, Pilot, Row, Trial
-from a3c_ps.agents.spiral.critic_learner import CriticLearner
-from a3c_ps.agents.spiral.evaluation import HELD_OUT, TRAINING, evaluate
-from a3c_ps.agents.spiral.pilot import CanvasPilot, export
-from a3c_ps.agents.spiral.policy_learner import Judge, PolicyLearner
-from a3c_ps.agents.spiral.studio import Paintings, Studio
-from a3c_ps.cluster.layout import CONSTANTS, POLICY, Group, Layout, Tensors, prefixed, weights_of
-from a3c_ps.cluster.wire import from_bytes, to_bytes
-from a3c_ps.config.canvas import DatasetFacts
-from a3c_ps.config.spiral import SpiralSettings
+from a3c_ps.agents.interface import Agent, EvaluationRequest, Export, Row, WorkerContext
+from a3c_ps.agents.spiral.canvas_config import CanvasSettings, DatasetFacts
+from a3c_ps.agents.spiral.config import SpiralSettings
+from a3c_ps.agents.spiral.datasets import load_dataset
+from a3c_ps.agents.spiral.inference import (
+    HELD_OUT,
+    TRAINING,
+    Actor,
+    CanvasAdapter,
+    PainterPolicy,
+    Paintings,
+    evaluate,
+)
+from a3c_ps.agents.spiral.learners import CriticLearner, PolicyLearner, RewardModel
+from a3c_ps.agents.spiral.networks import Critic, Painter
+from a3c_ps.config.fields import values_of
 from a3c_ps.envs.base import Episode
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.critic import Critic
-from a3c_ps.networks.painter import Painter
-from a3c_ps.painting.datasets import load_dataset
+from a3c_ps.ps.layout import CONSTANTS, POLICY, Group, Layout, Tensors, prefixed, weights_of
+from a3c_ps.ps.mailboxes import from_bytes, to_bytes
 from a3c_ps.rl.gradients import clip_by_norm
 
 CRITIC = "critic"
@@ -63,18 +68,30 @@ class Spiral(Agent[SpiralSettings]):
             tensors |= prefixed(CONSTANTS, {TRAINING: dataset.training, HELD_OUT: dataset.held_out})
         return tensors
 
-    def work(self, job: Job) -> None:
+    def work(self, worker: WorkerContext) -> None:
         roles = [self._learn_policy, self._learn_critic][: len(self.settings.essential_workers())]
-        (roles[job.index] if job.index < len(roles) else self._act)(job)
+        (roles[worker.index] if worker.index < len(roles) else self._act)(worker)
 
-    def evaluate(self, trial: Trial) -> Row:
-        return evaluate(self.settings, self.painter, trial)
+    def evaluate(self, request: EvaluationRequest) -> Row:
+        return evaluate(self.settings, self.painter, request)
 
-    def pilot(self, tensors: Tensors, game: str = "") -> Pilot:
-        return CanvasPilot(self.settings, self.painter, tensors)
+    def inference_policy(self) -> PainterPolicy:
+        return PainterPolicy(self.settings, self.painter)
 
-    def export(self, tensors: Tensors, game: str = "") -> Export:
-        return export(self.settings, self.painter, tensors)
+    def env_adapter(self, tensors: Tensors) -> CanvasAdapter:
+        return CanvasAdapter(self.settings, tensors)
+
+    def export_policy(self, tensors: Tensors) -> Export:
+        settings, policy = self.settings, self.inference_policy()
+        policy.load(tensors)
+        canvases, targets, noise, last_actions, _, uniforms = self.painter.signature
+        inputs = canvases, targets if settings.conditional else noise, last_actions, uniforms
+        protocol = {
+            "environment": values_of(settings, CanvasSettings),
+            "components": {each.name: each.size for each in settings.components()},
+        }
+        graph = policy.graph()
+        return Export(graph.function, inputs, graph.variables, graph.state_size, protocol)
 
     def summary(self) -> str:
         parts = ", ".join(f"{each.name} ({each.size})" for each in self.settings.components())
@@ -94,63 +111,67 @@ class Spiral(Agent[SpiralSettings]):
         actors = (settings.workers or 0) - len(settings.essential_workers())
         return max(actors, -(-settings.queue_batches * batch_size // settings.envs_per_worker))
 
-    def _act(self, job: Job) -> None:
-        settings, trajectories = self.settings, job.queue(TRAJECTORIES)
-        images = job.constants().get(TRAINING)
-        studio = Studio(settings, self.painter, images, settings.envs_per_worker)
+    def _act(self, worker: WorkerContext) -> None:
+        settings, trajectories = self.settings, worker.queue(TRAJECTORIES)
+        images = worker.constants().get(TRAINING)
+        actor = Actor(settings, self.painter, images, settings.envs_per_worker)
         unsent = None
-        while job.keep_going():
+        while worker.keep_going():
             if trajectories.is_full():  # To paint now would only make the paintings older.
-                job.idle()
+                worker.idle()
                 continue
             if unsent is None:
-                self.painter.weights.load(job.pull(POLICY))
-                batch = studio.paint(job.random, version=job.updates)
+                self.painter.weights.load(worker.pull(POLICY))
+                batch = actor.paint(worker.random, version=worker.updates)
                 scores = batch.rewards.sum(axis=1).tolist()
                 episodes = [Episode(score, settings.episode_length) for score in scores]
-                job.record_steps(batch.rewards.size, episodes)
+                worker.record_steps(batch.rewards.size, episodes)
                 unsent = to_bytes(*batch)
                 if settings.loss == "gan":  # A critic that is behind just misses these.
-                    job.queue(CANVASES).put(to_bytes(batch.canvases[:, -1], batch.targets))
+                    worker.queue(CANVASES).put(to_bytes(batch.canvases[:, -1], batch.targets))
             if trajectories.put(unsent):
                 unsent = None
-        studio.close()
+        actor.close()
 
-    def _learn_policy(self, job: Job) -> None:
+    def _learn_policy(self, worker: WorkerContext) -> None:
         settings, painter, size = self.settings, self.painter, self.settings.policy_batch_size
         learner, waiting = PolicyLearner(settings, painter), list[list[np.ndarray]]()
-        judge = Judge(settings, self.critic, painter.pictures) if settings.loss == "gan" else None
-        painter.weights.load(job.pull(POLICY))
-        while job.keep_going():
+        reward_model = (
+            RewardModel(settings, self.critic, painter.pictures) if settings.loss == "gan" else None
+        )
+        painter.weights.load(worker.pull(POLICY))
+        while worker.keep_going():
             if (missing := size - sum(len(arrays[0]) for arrays in waiting)) > 0:
-                messages = job.queue(TRAJECTORIES).take(-(-missing // settings.envs_per_worker))
+                messages = worker.queue(TRAJECTORIES).take(-(-missing // settings.envs_per_worker))
                 waiting += map(from_bytes, messages)
                 if not messages:
-                    job.idle()
+                    worker.idle()
                 continue
             joined = [np.concatenate(arrays) for arrays in zip(*waiting, strict=True)]
             batch, waiting = Paintings(*(a[:size] for a in joined)), [[a[size:] for a in joined]]
-            now, rewards = job.scheduled(), batch.rewards
+            now, rewards = worker.scheduled(), batch.rewards
             del now["disc_learning_rate"]  # The critic's learner reports it.
-            if judge:
-                self.critic.weights.load(job.pull(CRITIC))
-                rewards = judge.rewards(batch)
-                job.record_terms({"critic_reward": rewards.sum(axis=1).mean()})
-            gradient, terms = learner.gradient(batch, rewards, now["entropy_cost"])
-            gradient, terms["gradient_norm"] = clip_by_norm(gradient, settings.clip_norm)
-            job.record_terms(terms | now | {"policy_lag": job.updates - batch.versions.mean()})
-            painter.weights.load(job.push(POLICY, gradient[None], now["learning_rate"]))
+            if reward_model:
+                self.critic.weights.load(worker.pull(CRITIC))
+                rewards = reward_model.rewards(batch)
+                worker.record_metrics({"critic_reward": rewards.sum(axis=1).mean()})
+            gradient, metrics = learner.gradient(batch, rewards, now["entropy_cost"])
+            gradient, metrics["gradient_norm"] = clip_by_norm(gradient, settings.clip_norm)
+            worker.record_metrics(
+                metrics | now | {"policy_lag": worker.updates - batch.versions.mean()}
+            )
+            painter.weights.load(worker.push(POLICY, gradient[None], now["learning_rate"]))
 
-    def _learn_critic(self, job: Job) -> None:
+    def _learn_critic(self, worker: WorkerContext) -> None:
         learner = CriticLearner(self.settings, self.critic, self.painter.pictures)
-        self.critic.weights.load(job.pull(CRITIC))
-        while job.keep_going():
-            for message in job.queue(CANVASES).take(_MESSAGES_AT_ONCE):
+        self.critic.weights.load(worker.pull(CRITIC))
+        while worker.keep_going():
+            for message in worker.queue(CANVASES).take(_MESSAGES_AT_ONCE):
                 learner.add(*from_bytes(message))
             if not learner.is_ready:
-                job.idle()
+                worker.idle()
                 continue
-            gradient, terms = learner.gradient(job.random)
-            rate = job.scheduled()["disc_learning_rate"]
-            job.record_terms(terms | {"disc_learning_rate": rate})
-            self.critic.weights.load(job.push(CRITIC, gradient[None], rate))
+            gradient, metrics = learner.gradient(worker.random)
+            rate = worker.scheduled()["disc_learning_rate"]
+            worker.record_metrics(metrics | {"disc_learning_rate": rate})
+            self.critic.weights.load(worker.push(CRITIC, gradient[None], rate))

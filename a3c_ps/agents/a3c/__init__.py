@@ -1,0 +1,1 @@
+"""Asynchronous advantage actor-critic (Mnih et al. 2016)."""

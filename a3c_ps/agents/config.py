@@ -1,0 +1,265 @@
+"""The settings of the agents that play gymnasium's environments, and those of actor-critics.
+
+The command line reads this module, so its methods import the environments only when called.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from a3c_ps.config import limits
+from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.limits import Size
+from a3c_ps.config.settings import AgentSettings, EnvKind, schedule_points
+from a3c_ps.envs.config import EnvFacts, EnvSettings
+from a3c_ps.errors import UsageError
+from a3c_ps.networks.config import (
+    NetworkSettings,
+)
+from a3c_ps.progressive.config import TransferSettings
+
+if TYPE_CHECKING:
+    from a3c_ps.envs.base import EnvSpec
+
+EVAL_EPISODES = 10  # When `eval` is given no number.
+FRAME_FLAGS = ("frame_stack", "width", "height")
+_STEP_BYTES = 32  # A step's action, reward, value and so on, beside its observation.
+# What A3C's and PPO's default presets share.
+VECTOR_DEFAULTS: dict[str, Any] = {
+    "shared_torso": False,
+    "lstm_size": 64,
+    "clip_rewards": False,
+    "reward_scale": 0.1,
+    "learning_rate": 2e-3,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "max_steps": 500_000,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
+    """Evaluation episodes."""
+
+    has_replay: ClassVar[bool] = False  # See `replay_bytes`.
+
+    eval_steps: int = setting(
+        0, "Play each evaluation for so many steps, in place of --eval_episodes; 0: off.", minimum=0
+    )
+    eval_max_steps: int = setting(27_000, "Steps at which an evaluation game is cut.", minimum=1)
+    random_play_seconds: float = setting(
+        60.0,
+        "The most time for random play, beyond its first 100 steps; 0: no limit.",
+        minimum=0,
+        legacy=0.0,
+    )
+
+    @classmethod
+    def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
+        network = {"network": "mlp"} if kind is EnvKind.VECTOR else {}
+        return network | super().preset_values(preset, kind)
+
+    @classmethod
+    def canonical_env(cls, env: str) -> str:
+        from a3c_ps.envs.factory import canonical_name
+
+        return canonical_name(env)
+
+    @classmethod
+    def env_kind(cls, env: str, given: Mapping[str, Any]) -> EnvKind:
+        from a3c_ps.envs.factory import kind_of
+
+        return kind_of(env, given.get("env_kwargs", ""))
+
+    def with_env_defaults(self, kind: EnvKind) -> Self:
+        from a3c_ps.envs.factory import resolve_protocol
+
+        architecture = self.architecture()
+        if kind is EnvKind.VECTOR and architecture.layers:
+            raise UsageError(
+                f"--network={self.network} needs images, and {self.env} has none. "
+                "Use --network=mlp."
+            )
+        return resolve_protocol(self, kind, architecture.frame_size)
+
+    def validate(self) -> list[str]:
+        from a3c_ps.envs.factory import describe_protocol
+
+        for own in self.tasks().values():  # Before an environment sets aside room for its frames.
+            pixels = math.prod(getattr(own, name) or 1 for name in FRAME_FLAGS)
+            Size("An observation", pixels, FRAME_FLAGS, limits.OBSERVATION).check(own)
+        workers = self._worker_specs()
+        for own, spec in workers:
+            own.check_environment(spec.facts)
+            own._check_network(spec)
+            for size in (*own.worker_sizes(spec), *own.chief_sizes(spec)):
+                size.check(own)
+        return list(dict.fromkeys(describe_protocol(own, spec) for own, spec in workers))
+
+    def with_protocol(self, protocol: Mapping[str, Any]) -> Self:
+        from a3c_ps.envs.factory import spec_of
+
+        changes = dict(protocol)
+        if "env" in changes:
+            implied = dict.fromkeys(("frame_skip", "sticky_actions", "max_episode_steps"))
+            changes = implied | {"env_kwargs": ""} | changes
+            changes["env"] = self.canonical_env(changes["env"])
+        changed = dataclasses.replace(self, **changes)
+        kind = self.env_kind(changed.env, {"env_kwargs": changed.env_kwargs})
+        changed = changed.with_env_defaults(kind)
+        if (spec := spec_of(changed)) != (trained := spec_of(self)):
+            raise UsageError(f"{changed.env} needs {spec}, and the run has learnt {trained}.")
+        return changed
+
+    def check_environment(self, facts: EnvFacts) -> None:
+        """Raises UsageError if the settings do not suit the environment."""
+
+    def warnings(self, steps: int) -> list[str]:
+        sides = [
+            (flag, own, getattr(own, flag))
+            for own in self.tasks().values()
+            for flag in ("width", "height")
+        ]
+        return [
+            f"--network={own.network} sees only the first {seen} pixels of --{flag}={side}."
+            for flag, own, side in sides
+            if side and (seen := own.architecture().seen_side(side)) < side
+        ]
+
+    def replay_bytes(self, facts: EnvFacts) -> int:
+        """Returns the memory that one worker fills as it plays."""
+        return 0
+
+    def replay_sizes(self, workers: Iterable[int]) -> list[int]:
+        if not self.has_replay:
+            return []
+        sizes = [own.replay_bytes(spec.facts) for own, spec in self._worker_specs()]
+        return [sizes[index % len(sizes)] for index in workers]
+
+    def memory_needs(self) -> list[tuple[Size, Self]]:
+        needs = [[(s, own) for s in own.worker_sizes(spec)] for own, spec in self._worker_specs()]
+        return [need for index in range(self.workers or 1) for need in needs[index % len(needs)]]
+
+    def worker_sizes(self, spec: "EnvSpec") -> list[Size]:
+        """Estimates a worker's network and buffers, apart from a replay."""
+        flags = (*self.layer_flags(), *FRAME_FLAGS)
+        return [Size("The network", self.network_size(spec)[0], flags, limits.WEIGHTS)]
+
+    def chief_sizes(self, spec: "EnvSpec") -> list[Size]:
+        if self.input_norm != "standardize":
+            return []
+        amount = self.input_norm_steps * spec.facts.frame_bytes
+        return [Size("The random play", amount, ("input_norm_steps", "width", "height"))]
+
+    def buffer_size(self, spec: "EnvSpec", name: str, *flags: str, learns: bool = False) -> Size:
+        """Estimates a buffer of as many steps as the product of `flags`.
+
+        One that the network `learns` from holds the activations too.
+        """
+        step = spec.shape[0] * spec.facts.frame_bytes + _STEP_BYTES
+        count, shown = math.prod(getattr(self, flag) for flag in flags), (*flags, *FRAME_FLAGS)
+        if learns:
+            step, shown = step + 4 * self.network_size(spec)[1], (*shown, *self.layer_flags())
+        return Size(name, count * step, shown)
+
+    def layer_flags(self) -> tuple[str, ...]:
+        """Names the flags that decide the network's size, for messages."""
+        return "network", "dense_sizes"
+
+    def _worker_specs(self) -> list[tuple[Self, "EnvSpec"]]:
+        """Returns the settings and the spaces of each of `distinct_workers`."""
+        from a3c_ps.envs.factory import spec_of
+
+        return [(own, spec_of(own)) for own in map(self.for_worker, self.distinct_workers())]
+
+    def _check_network(self, spec: "EnvSpec") -> None:
+        if self.has_custom_torso:  # This imports TensorFlow, but runs nothing in it.
+            from a3c_ps.networks.layers import builder_of
+
+            builder_of(self.network)
+        architecture = self.architecture()
+        if spec.is_image and architecture.output_side(min(spec.shape[1:3])) < 1:
+            least = next(side for side in range(1, 1025) if architecture.output_side(side) >= 1)
+            raise UsageError(
+                f"--width={self.width} and --height={self.height} must each be at least "
+                f"{least} for --network={self.network}."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CountSettings(Checked):
+    """The pseudo-count bonus (`a3c` and `ppo`)."""
+
+    pseudo_counts: bool = setting(False, "Reward frames that have rarely been seen.")
+    count_bonus: float = setting(0.05, "The bonus is this over sqrt(count + offset).", minimum=0)
+    count_offset: float = setting(0.01, "That offset.", above=0)
+    count_size: int = setting(
+        42, "The side of the frames that are counted.", minimum=1, maximum=256, fixed=True
+    )
+    count_levels: int = setting(256, "Their grey levels.", minimum=2, maximum=256, fixed=True)
+    count_sync_steps: int = setting(
+        4096, "A worker's steps between exchanges with the shared table.", minimum=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
+    """Actor-critic (`a3c` and `ppo`)."""
+
+    envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
+    t_max: int = setting(10, "Steps of each game in a rollout.", minimum=1, maximum=100_000)
+    discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
+    gae_lambda: float = setting(0.95, "GAE's lambda; 1: n-step returns.", minimum=0, maximum=1)
+    standardize_advantages: bool = setting(
+        False, "Give the advantages of a rollout, or of a replayed episode, mean 0 and spread 1."
+    )
+    entropy_cost: float = setting(
+        0.01,
+        "The entropy bonus, before its schedule.",
+        minimum=0,
+        live=True,
+        schedule="entropy_schedule",
+    )
+    entropy_schedule: str = setting(
+        "constant",
+        "Factors over the run, as for the learning rate.",
+        syntax=schedule_points,
+        live=True,
+    )
+    value_cost: float = setting(0.5, "The weight of the squared value error.", minimum=0)
+    probability_epsilon: float = setting(0.0, "Added to probabilities in the loss.", minimum=0)
+    clip_elements: float = setting(
+        0.0, "Clip each element of a gradient to this; 0: off.", minimum=0
+    )
+    eval_greedy: bool = setting(False, "Evaluate the likeliest action, not a sampled one.")
+    eval_epsilon: float = setting(
+        0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1
+    )
+    eval_stuck_steps: int = setting(
+        0, "In evaluation, send action 1 (FIRE) after so many equal actions; 0: never.", minimum=0
+    )
+
+    def with_input_files(self, logdir: Path) -> Self:
+        """Checks the earlier runs that a new run names, and records its frozen columns."""
+        if not (self.columns or self.init_from):
+            return self
+        from a3c_ps.envs.factory import spec_of
+        from a3c_ps.progressive.sources import check_logdir, inherit
+
+        check_logdir(self, logdir)
+        return dataclasses.replace(self, frozen=inherit(self, spec_of(self)).frozen)
+
+    def layer_flags(self) -> tuple[str, ...]:
+        recurrent = ("lstm_size",) if self.lstm else ()
+        lateral = ("columns", "adapter_width") if self.columns else ()
+        return *super().layer_flags(), "head_size", *recurrent, *lateral
+
+    def acting(self, greedy: bool) -> Self:
+        return dataclasses.replace(self, eval_greedy=greedy, eval_epsilon=0.0)
+
+    def check_environment(self, facts: EnvFacts) -> None:
+        if self.pseudo_counts and not facts.is_image:
+            raise UsageError(
+                f"--pseudo_counts needs images, and {self.env} has none. Use --nopseudo_counts."
+            )

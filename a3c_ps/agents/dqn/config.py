@@ -1,0 +1,342 @@
+"""DQN's settings and presets."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from a3c_ps.agents.config import FRAME_FLAGS
+from a3c_ps.agents.dqn.tasks import PerWorkerSettings
+from a3c_ps.config.fields import (
+    GPUS_ADVICE,
+    SUMMARIES_ADVICE,
+    Alias,
+    AliasTable,
+    Checked,
+    RemovedFlag,
+    removed_flags,
+    renamed_flags,
+    renamed_switches,
+    setting,
+    switch_alias,
+)
+from a3c_ps.config.limits import MAX_SAMPLES, Size
+from a3c_ps.config.settings import Preset, schedule_points, scheduled
+from a3c_ps.envs.config import EnvFacts
+from a3c_ps.errors import UsageError
+
+if TYPE_CHECKING:
+    from a3c_ps.envs.base import EnvSpec
+
+DQN_ALIASES: AliasTable = {
+    **renamed_flags(rom="env", logs_path="logdir", threads="workers", phi_length="frame_stack"),
+    **renamed_flags(repeat_action_probability="sticky_actions", max_start_no_op="noop_max"),
+    **renamed_flags(
+        input_width="width", input_height="height", lr="learning_rate", ep_st="epsilon"
+    ),
+    **renamed_flags(
+        memory="replay_size", batch="batch_size", loss_func="loss", freeze="target_update"
+    ),
+    **renamed_flags(train_fr="steps_per_update", train_st="warm_up", nob="neighbours"),
+    **renamed_flags(pw="target_weight", threads_specific_config="worker_settings"),
+    **renamed_switches(lol_end="life_loss", clip_reward="clip_rewards", ot="tightening"),
+    "test_length": Alias("eval_steps", {"0": {"eval_every": "0"}}),
+    "buffer_length": Alias("max_pool", {"1": {"max_pool": "false"}, "2": {"max_pool": "true"}}),
+    "close2": switch_alias(
+        "neighbour_choice", {"neighbour_choice": "nearest"}, {"neighbour_choice": "sampled"}
+    ),
+    "test": switch_alias("preset", {"preset": "test"}, {}),
+    **removed_flags(
+        "use --learning_rate_schedule, such as 0.1:1,0.5:0.25", "lr_min", "lr_decay_a", "lr_decay_b"
+    ),
+    **removed_flags(
+        "use --epsilon_schedule, such as 0:1,0.1:0.1,0.5:0.1,0.5:0.01",
+        *("ep_min", "ep_decay", "ep_decay_b"),
+    ),
+    **removed_flags(
+        "batches are drawn as needed; see --batch_size", "feeding_threads", "feeding_queue_size"
+    ),
+    "diff_seed": RemovedFlag(
+        "each worker has its own stream; --worker_settings sets seeds", ("true",)
+    ),
+    "summary_fr": RemovedFlag(SUMMARIES_ADVICE),
+    "ckpt": RemovedFlag("runs always save; see --checkpoint_every", ("true",)),
+    "roms_path": RemovedFlag("the games come with ale-py, and --env takes the path of a .bin file"),
+    "num_actions": RemovedFlag("the game decides; --actions picks some of them"),
+    "use_gpu": RemovedFlag(GPUS_ADVICE, ("false",)),
+    "gpu_config": RemovedFlag(GPUS_ADVICE),
+}
+
+REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.
+
+_DEFAULT_PIXELS: dict[str, Any] = {
+    "half_wire": True,
+    "learning_rate": 5e-4,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "epsilon_schedule": "0:1,0.05:0.01",
+    "max_steps": 1_000_000,
+}
+_DEFAULT_VECTOR: dict[str, Any] = {
+    "dense_sizes": "128,128",
+    "dense_activation": "relu",
+    "layer_norm": True,
+    "clip_rewards": False,
+    "reward_scale": 0.05,
+    "discount": 0.995,
+    "t_max": 4,
+    "replay_size": 50_000,
+    "warm_up": 1000,
+    "target_update": 50,
+    "member_patience": 20_000,
+    "n_steps": 16,
+    "learning_rate_schedule": "0:1,1:0.05",
+    "max_steps": 100_000,
+}
+_REFERENCE: dict[str, Any] = {
+    "mode": "ensemble",
+    "workers": 4,
+    "seed": 123456,
+    "epochs": 40,
+    "eval_steps": 125_000,
+    "last_eval_seconds": 0.0,
+    "held_states": 3200,
+    "envs_per_worker": 1,
+    "t_max": 4,
+    "steps_per_update": 4,
+    "batch_size": 32,
+    "replay_size": 1_000_000,
+    "warm_up": 50_000,
+    "target_update": 2500,
+    "n_steps": 1,
+    "share_episodes": True,
+    "random_first_action": True,
+    "epsilon_schedule": "0:1,0.1:0.1,0.5:0.1,0.5:0.01",
+    "eval_epsilon": 0.01,
+    "loss_reduction": "sum",
+    "learning_rate": 2e-4,
+    "learning_rate_schedule": "0.1:1,0.5:0.25",
+    "adam_beta2": 0.99,
+    "rmsprop_decay": 0.95,
+    "optimizer_epsilon": 1e-4,
+    "clip_norm": 0.0,
+    "initializer": "he",
+    "input_norm": "scale",
+}
+_TEST: dict[str, Any] = _REFERENCE | {
+    "workers": 2,
+    "epochs": 2,
+    "steps_per_epoch": 10_000,
+    "eval_steps": 2000,
+    "network": "linear",
+    "warm_up": 2000,
+    "target_update": 100,
+    "replay_size": 5000,
+}
+_REFERENCE_ATARI = {"fire_reset": False}
+_REFERENCE_RMSPROP_EPSILON = 0.01
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TighteningSettings(Checked):
+    """Optimality tightening (`dqn`)."""
+
+    tightening: bool = setting(False, "Pull values inside bounds from their episode's other steps.")
+    one_bound: bool = setting(True, "Use the lower bound alone.")
+    neighbours: int = setting(4, "Steps on each side that give bounds.", minimum=1, maximum=100)
+    neighbour_choice: str = setting(
+        "nearest", "Which steps those are.", choices=("nearest", "sampled")
+    )
+    neighbour_range: int = setting(
+        10, "sampled: the nearest steps to draw from.", minimum=1, maximum=100
+    )
+    target_weight: float = setting(
+        0.8,
+        "The ordinary target's weight against a broken bound's; the paper's penalty is 0.2.",
+        minimum=0,
+        maximum=1,
+    )
+    bound_margin: float = setting(0.0, "A bound counts as broken beyond this.", minimum=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNSettings(TighteningSettings, PerWorkerSettings):
+    """DQN."""
+
+    implementation = "a3c_ps.agents.dqn.agent:DQN"
+    has_replay = True
+    aliases = DQN_ALIASES
+    presets: ClassVar = {
+        "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
+        "reference": Preset(
+            env="breakout", always=_REFERENCE, pixels={"network": "nature"}, atari=_REFERENCE_ATARI
+        ),
+        "test": Preset(env="breakout", always=_TEST, atari=_REFERENCE_ATARI),
+    }
+
+    mode: str = setting(
+        "shared",
+        "shared: all workers train one network on the ps. ensemble: each trains its own.",
+        choices=("shared", "ensemble"),
+        fixed=True,
+    )
+    percentile: float = setting(
+        75.0, "ensemble: which of the frozen networks' values counts.", minimum=0, maximum=100
+    )
+    member_patience: int = setting(
+        100_000, "ensemble: leave out a member that is silent for so many steps.", minimum=1
+    )
+    act_on_target: bool | None = setting(
+        None,
+        "Act on the target networks, not the learning one. Unset: true for an ensemble.",
+        old_name="act_on_frozen",
+    )
+    share_episodes: bool = setting(False, "Add the other workers' episodes to each one's replay.")
+    share_steps: int = setting(
+        10_000, "The most steps of those that a worker offers at a time.", minimum=1
+    )
+    envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
+    t_max: int = setting(
+        2, "Steps of each game between rounds of updates.", minimum=1, maximum=1000
+    )
+    steps_per_update: int = setting(32, "A worker's steps for each of its updates.", minimum=1)
+    batch_size: int = setting(128, "Samples per update.", minimum=1, maximum=MAX_SAMPLES)
+    replay_size: int = setting(100_000, "Frames in each worker's replay.", minimum=1)
+    warm_up: int = setting(
+        5000, "Steps that a worker plays before it learns, after any start.", minimum=0
+    )
+    target_update: int = setting(
+        125, "A worker's updates between fresh frozen networks.", minimum=1
+    )
+    discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
+    n_steps: int = setting(5, "Rewards in a target, before it bootstraps.", minimum=1, maximum=100)
+    double_q: bool = setting(False, "The learning network picks the action that a target values.")
+    loss: str = setting("huber", "The error's cost.", choices=("huber", "quadratic"))
+    huber_threshold: float = setting(1.0, "Where the Huber loss turns linear.", above=0)
+    loss_reduction: str = setting("mean", "How a batch's losses combine.", choices=("mean", "sum"))
+    epsilon: float = setting(
+        1.0, "The chance of a random action, before its schedule.", minimum=0, maximum=1, live=True
+    )
+    epsilon_schedule: str = setting(
+        "0:1,0.1:0.01",
+        "Factors over what the first warm-up leaves of the run, as for the learning rate.",
+        syntax=schedule_points,
+        live=True,
+    )
+    unlimited_steps: int = setting(
+        1_000_000, "With --max_steps=0, the steps over which schedules run.", minimum=1
+    )
+    random_first_action: bool = setting(False, "Begin every episode with a random action.")
+    eval_epsilon: float = setting(
+        0.001, "The chance of a random action in evaluation.", minimum=0, maximum=1
+    )
+    held_states: int = setting(
+        512,
+        "States of random play whose mean max-Q each evaluation reports.",
+        minimum=0,
+        maximum=MAX_SAMPLES,
+    )
+    epochs: int = setting(
+        0, "Finish after so many epochs, each with an evaluation; 0: go by --max_steps.", minimum=0
+    )
+    steps_per_epoch: int = setting(250_000, "Each worker's steps in an epoch.", minimum=1)
+    # No flag: the part of the run that the first warm-up takes.
+    warm_up_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.warm_up > self.replay_size:
+            raise UsageError(
+                f"--warm_up={self.warm_up} must be at most --replay_size={self.replay_size}."
+            )
+        if self.neighbour_choice == "sampled" and self.neighbours > self.neighbour_range:
+            raise UsageError(
+                f"--neighbours={self.neighbours} must be at most "
+                f"--neighbour_range={self.neighbour_range}."
+            )
+
+    def shared_by_workers(self) -> set[str]:
+        schedule = {"epochs", "steps_per_epoch", "unlimited_steps"}
+        return super().shared_by_workers() | {"mode", "member_patience"} | schedule
+
+    def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
+        workers, implied = self.workers or 1, dict[str, Any]()
+        if self.epochs and (is_new or given.keys() & {"epochs", "steps_per_epoch"}):
+            epoch = self.steps_per_epoch * workers
+            implied = {"max_steps": self.epochs * epoch, "eval_every_steps": epoch}
+        if given.get("epochs") == 0 and not is_new:
+            implied = {"eval_every_steps": 0}
+        if self.preset != "default" and given.get("optimizer") == "rmsprop":
+            implied["optimizer_epsilon"] = _REFERENCE_RMSPROP_EPSILON
+        settings = super().derived(given, is_new)
+        settings = dataclasses.replace(
+            settings, **{k: v for k, v in implied.items() if k not in given}
+        )
+        settings._check_teams()
+        if not is_new:
+            return settings
+        share = min(0.5, self.warm_up * workers / settings.schedule_steps())
+        return dataclasses.replace(settings, warm_up_share=share)
+
+    def warnings(self, steps: int) -> list[str]:
+        idle = sum(self.for_worker(index).warm_up for index in range(self.workers or 1))
+        short = f"the workers' --warm_up takes {idle:,} steps, so the run ends before it learns."
+        return super().warnings(steps) + [short] * (0 < self.max_steps <= steps + idle)
+
+    def _check_teams(self) -> None:
+        """Workers that share must mean the same by a value."""
+        tasks = self.tasks()
+        for index in self.distinct_workers():
+            own, first = self.for_worker(index), tasks[self.task_of(index)]
+            for name in ("discount", "reward_scale", "clip_rewards", "life_loss"):
+                if getattr(own, name) != getattr(first, name):
+                    raise UsageError(
+                        f"--worker_settings: {name} must be the same for all workers of one task, "
+                        f"and worker {index}'s is not."
+                    )
+
+    def schedule_steps(self) -> int:
+        return self.max_steps or self.unlimited_steps
+
+    def scheduled(self, progress: float) -> dict[str, float]:
+        later = max(0, progress - self.warm_up_share) / (1 - self.warm_up_share)
+        epsilon = min(1, scheduled(self.epsilon, self.epsilon_schedule, later))
+        return super().scheduled(progress) | {"epsilon": epsilon}
+
+    def acting(self, greedy: bool) -> Self:
+        return (
+            dataclasses.replace(self, eval_epsilon=0.0, random_first_action=False)
+            if greedy
+            else self
+        )
+
+    def check_environment(self, facts: EnvFacts) -> None:
+        if not facts.one_choice:
+            raise UsageError(
+                f"--agent=dqn needs Discrete actions, and {self.env} has {facts.actions}. "
+                "Use --agent=ppo."
+            )
+        # The steps of the games in progress must not be overwritten before they are complete.
+        least = 4 * self.envs_per_worker * ((self.frame_stack or 1) + 2)
+        if self.replay_size < least:
+            raise UsageError(
+                f"--replay_size={self.replay_size} must be at least {least} for "
+                f"--envs_per_worker={self.envs_per_worker}."
+            )
+
+    def replay_bytes(self, facts: EnvFacts) -> int:
+        return self.replay_size * (facts.frame_bytes + REPLAY_BYTES_PER_SLOT)
+
+    def worker_sizes(self, spec: "EnvSpec") -> list[Size]:
+        sizes = [
+            *super().worker_sizes(spec),
+            self.buffer_size(spec, "A step of all environments", "envs_per_worker", learns=True),
+            self.buffer_size(spec, "A batch", "batch_size", learns=True),
+        ]
+        if self.mode == "ensemble":
+            copies = 4 * self.network_size(spec)[0] * (self.workers or 1)
+            sizes.append(Size("The ensemble", copies, ("workers", *self.layer_flags())))
+        return sizes
+
+    def chief_sizes(self, spec: "EnvSpec") -> list[Size]:
+        amount = self.held_states * spec.shape[0] * spec.facts.frame_bytes
+        held = Size("The set of held states", amount, ("held_states", *FRAME_FLAGS))
+        return [*super().chief_sizes(spec), held]

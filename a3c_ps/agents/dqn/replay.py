@@ -1,0 +1,277 @@
+"""A replay memory that holds each frame once, in a ring of slots that link to their neighbours.
+
+A slot is one frame, with the action taken on it and what followed. Links, not positions, tie a
+game's slots together, so many games and other workers' episodes can share one ring. Slots have ids
+that count up for ever; a slot's place is its id modulo the capacity.
+
+Trades whole episodes between the replays of a team's workers.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from a3c_ps.agents.dqn.config import DQNSettings
+from a3c_ps.agents.interface import WorkerContext
+from a3c_ps.ps.mailboxes import from_bytes, to_bytes
+
+_NONE = -1  # As a link.
+_FIELDS = np.dtype(
+    [
+        ("previous", "i8"),  # Within the game, across lost lives.
+        ("next", "i8"),
+        ("action", "i4"),  # -1 until one is taken; and for good on frames that only fill a stack.
+        ("reward", "f4"),
+        ("to_go", "f4"),  # The discounted return, once the episode has ended.
+        ("terminal", "?"),
+    ]
+)
+
+
+class MultiStep(NamedTuple):
+    """The steps that lie 1..K steps away from each of N, within its episode. All are [N, K]."""
+
+    ids: np.ndarray  # Where the episode has no such step: the furthest that it has.
+    found: np.ndarray
+    rewards: np.ndarray  # Discounted, from the earlier of the two steps up to the later.
+    discounts: np.ndarray  # From the earlier to the later; 0 past a terminal.
+
+
+class Trajectory(NamedTuple):
+    """One episode, as it travels between replays."""
+
+    frames: np.ndarray  # From the oldest of the first stack, to the last that is ever looked at.
+    fields: np.ndarray
+
+
+class Replay:
+    def __init__(
+        self,
+        capacity: int,
+        shape: tuple[int, ...],
+        dtype: str,
+        discount: float,
+        whole_episodes: bool = False,
+    ) -> None:
+        """`shape` is an observation's. With `whole_episodes`, only ended episodes are sampled."""
+        self.capacity, self._stack = capacity, shape[0]
+        self._discount, self._whole_episodes = discount, whole_episodes
+        self._frames = np.zeros((capacity, *shape[1:]), dtype)
+        self._fields = np.zeros(capacity, _FIELDS)
+        self._ready = np.zeros(capacity, bool)
+        self._written = 0
+        self.size = 0  # Steps that can be sampled.
+
+    @property
+    def nbytes(self) -> int:
+        return self._frames.nbytes + self._fields.nbytes + self._ready.nbytes
+
+    def begin(self, observations: np.ndarray) -> None:
+        """Takes the first observation of each game that `add` will follow."""
+        self._newest = np.array([self._start_game(each) for each in observations])
+        self._episodes: list[list[int]] = [[] for _ in observations]
+
+    def add(
+        self,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        terminal: np.ndarray,
+        ended: np.ndarray,
+        observations: np.ndarray,
+        final_observations: np.ndarray,
+        value_of: Callable[[np.ndarray], np.ndarray],
+    ) -> list[np.ndarray]:
+        """Takes one step of every game. Returns the ids of each episode that it ends.
+
+        Args:
+            actions, rewards: one for each game.
+            terminal: the return ends here.
+            ended: a new game follows. If that is not terminal, it is a time limit.
+            observations: what follows; the new game's, where one ended.
+            final_observations: a row for each game that met its time limit.
+            value_of: maps those to the value from which their returns bootstrap.
+        """
+        taken, cut = self._newest.copy(), ended & ~terminal
+        places = taken % self.capacity
+        for name, values in (("action", actions), ("reward", rewards), ("terminal", terminal)):
+            self._fields[name][places] = values
+        self._newest[~ended] = self._append(observations[~ended, -1], taken[~ended])
+        tails = np.zeros(len(taken))
+        if cut.any():
+            self._append(final_observations[:, -1], taken[cut])
+            tails[cut] = value_of(final_observations)
+        for game in np.flatnonzero(ended):
+            self._newest[game] = self._start_game(observations[game])
+        if not self._whole_episodes:
+            self._release(taken)
+        for episode, step in zip(self._episodes, taken.tolist(), strict=True):
+            episode.append(step)
+        over = np.flatnonzero(terminal | ended).tolist()
+        return [self._end_episode(game, tails[game]) for game in over]
+
+    def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Ids, uniformly and with replacement. Needs a `size` above 0."""
+        used = min(self._written, self.capacity)
+        places = np.zeros(0, int)
+        while len(places) < count:
+            drawn = random.integers(used, size=min(count * used // self.size + 8, 2**20))
+            places = np.concatenate([places, drawn[self._ready[drawn]]])
+        newest = self._written - 1
+        return newest - (newest - places[:count]) % self.capacity
+
+    def observations(self, ids: np.ndarray) -> np.ndarray:
+        return self._frames[self._stack_ids(ids) % self.capacity]
+
+    def field(self, name: str, ids: np.ndarray) -> np.ndarray:
+        return self._fields[name][ids % self.capacity]
+
+    def ahead(self, ids: np.ndarray, count: int) -> MultiStep:
+        going, rewards, discounts = np.ones(len(ids), bool), np.zeros(len(ids)), np.ones(len(ids))
+        hops = []
+        for _ in range(count):
+            slots = self._fields[ids % self.capacity]
+            going = going & (slots["action"] >= 0)
+            rewards = rewards + going * discounts * slots["reward"]
+            discounts = discounts * np.where(going, self._discount * ~slots["terminal"], 1)
+            going = going & ~slots["terminal"]
+            ids = np.where(going, slots["next"], ids)
+            hops.append((ids, going, rewards, discounts))
+        return MultiStep(*(np.stack(each, axis=1) for each in zip(*hops, strict=True)))
+
+    def behind(self, ids: np.ndarray, count: int) -> MultiStep:
+        going, rewards, discounts = np.ones(len(ids), bool), np.zeros(len(ids)), np.ones(len(ids))
+        hops = []
+        for _ in range(count):
+            earlier = self.field("previous", ids)
+            going = going & self._holds(earlier) & self._ready[earlier % self.capacity]
+            going &= ~self.field("terminal", earlier)
+            ids = np.where(going, earlier, ids)
+            rewards = np.where(going, self.field("reward", ids) + self._discount * rewards, rewards)
+            discounts = discounts * np.where(going, self._discount, 1)
+            hops.append((ids, going, rewards, discounts))
+        return MultiStep(*(np.stack(each, axis=1) for each in zip(*hops, strict=True)))
+
+    def export(self, episode: np.ndarray) -> Trajectory | None:
+        """None if part of it has been overwritten."""
+        if not self._is_whole(episode[:1]).any():
+            return None
+        last = episode[-1:]
+        final = self.field("next", last[~self.field("terminal", last)])
+        ids = np.concatenate([self._stack_ids(episode[:1])[0, :-1], episode, final])
+        fields = self._fields[ids % self.capacity]
+        fields["action"][: self._stack - 1] = -1  # After a lost life, they are the last episode's.
+        return Trajectory(self._frames[ids % self.capacity], fields)
+
+    def insert(self, trajectory: Trajectory) -> None:
+        ids = self._chain(trajectory.frames)
+        for name in ("action", "reward", "to_go", "terminal"):
+            self._fields[name][ids % self.capacity] = trajectory.fields[name]
+        self._release(ids[trajectory.fields["action"] >= 0])
+
+    def _start_game(self, observation: np.ndarray) -> int:
+        """The whole stack is kept, so that its padding comes back as the policy saw it."""
+        return int(self._chain(observation)[-1])
+
+    def _chain(self, frames: np.ndarray) -> np.ndarray:
+        previous = np.arange(self._written - 1, self._written + len(frames) - 1)
+        previous[0] = _NONE
+        return self._append(frames, previous)
+
+    def _append(self, frames: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        ids = np.arange(self._written, self._written + len(frames))
+        lost = ids[ids >= self.capacity] - self.capacity
+        for _ in range(self._stack if len(lost) else 0):  # And the steps whose stacks show them.
+            self.size -= int(self._ready[lost % self.capacity].sum())
+            self._ready[lost % self.capacity] = False
+            lost = self.field("next", lost)
+            lost = lost[lost != _NONE]
+        self._written += len(frames)
+        places, linked = ids % self.capacity, previous != _NONE
+        self._frames[places] = frames
+        self._fields[places] = (_NONE, _NONE, -1, 0, 0, False)
+        self._fields["previous"][places] = previous
+        self._fields["next"][previous[linked] % self.capacity] = ids[linked]
+        return ids
+
+    def _end_episode(self, game: int, tail: float) -> np.ndarray:
+        ids, self._episodes[game] = np.array(self._episodes[game]), []
+        held = ids[self._holds(ids)]
+        returns = self.field("reward", held).tolist()
+        for t in reversed(range(len(returns))):
+            returns[t] = tail = returns[t] + self._discount * tail
+        self._fields["to_go"][held % self.capacity] = returns
+        if self._whole_episodes:
+            self._release(held)
+        return ids
+
+    def _release(self, ids: np.ndarray) -> None:
+        ids = ids[self._is_whole(ids)]
+        self._ready[ids % self.capacity] = True
+        self.size += len(ids)
+
+    def _holds(self, ids: np.ndarray) -> np.ndarray:
+        return ids >= max(0, self._written - self.capacity)
+
+    def _is_whole(self, ids: np.ndarray) -> np.ndarray:
+        return np.asarray(self._holds(self._stack_ids(ids)).all(axis=1))
+
+    def _stack_ids(self, ids: np.ndarray) -> np.ndarray:
+        columns = [ids]
+        for _ in range(self._stack - 1):
+            columns.append(self.field("previous", columns[-1]))
+        return np.stack(columns[::-1], axis=1)
+
+
+class EpisodeExchange:
+    """An offer replaces the worker's last one, so a slow peer misses some and holds nobody up."""
+
+    def __init__(
+        self, settings: DQNSettings, replay: Replay, mailbox: str, worker: WorkerContext
+    ) -> None:
+        self._settings, self._replay, self._worker = settings, replay, worker
+        self._mailbox = worker.mailbox(mailbox)
+        self._unoffered: list[np.ndarray] = []
+        self._taken: dict[int, int] = {}  # The stamp of each peer's last offer.
+
+    def note(self, episodes: list[np.ndarray]) -> None:
+        if self._settings.share_episodes:
+            self._unoffered += episodes
+
+    def trade(self) -> None:
+        if self._settings.share_episodes:
+            self._offer()
+            self._take()
+
+    def _offer(self) -> None:
+        """The newest episodes that fit."""
+        most = self._settings.share_steps
+        newest, self._unoffered = [e for e in reversed(self._unoffered) if len(e) <= most], []
+        totals = itertools.accumulate(map(len, newest))
+        fit = (e for e, n in zip(newest, totals, strict=True) if n <= most)
+        if offer := [each for each in map(self._replay.export, fit) if each]:
+            frames, fields = (np.concatenate(each) for each in zip(*offer, strict=True))
+            ends = np.cumsum([len(each.frames) for each in offer])
+            self._mailbox.put(
+                self._worker.index, self._worker.steps, to_bytes(ends, frames, fields)
+            )
+
+    def _take(self) -> None:
+        # Any more at once could overwrite the steps of the games in progress.
+        room, taken = self._replay.capacity // 2, 0
+        peers = [
+            (i, version)
+            for i, version in self._mailbox.versions().items()
+            if i != self._worker.index
+        ]
+        for peer, version in sorted(peers, key=lambda each: self._taken.get(each[0], -1)):
+            if self._taken.get(peer) == version or taken >= room:
+                continue
+            self._taken[peer] = version
+            ends, frames, fields = from_bytes(self._mailbox.get(peer)[0])
+            for start, end in itertools.pairwise([0, *ends]):
+                if taken + end - start <= room:
+                    self._replay.insert(Trajectory(frames[start:end], fields[start:end]))
+                    taken += end - start
+        self._worker.record_metrics({"frames_from_peers": taken})

@@ -1,0 +1,79 @@
+"""Writes an agent's policy as a SavedModel, with its protocol beside it."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from a3c_ps.agents.interface import Agent, Export
+from a3c_ps.agents.saved import SavedRun
+from a3c_ps.config.settings import AgentSettings
+from a3c_ps.errors import UsageError, describe
+from a3c_ps.rundir import files
+from a3c_ps.tf_compat import output_structure
+from a3c_ps.version import __version__
+
+FORMAT_VERSION = 1
+Outputs = dict[str, tf.Tensor]
+
+
+def write_export(agent: Agent[AgentSettings], saved: SavedRun, protocol_file: Path) -> None:
+    export = agent.export_policy(saved.checkpoint.tensors)
+    module = _module(export)
+    serving = module.step.get_concrete_function()
+    protocol = {
+        "format_version": FORMAT_VERSION,
+        "versions": {"a3c_ps": __version__, "tensorflow": tf.__version__},
+        "agent": saved.settings.agent,
+        "steps": saved.checkpoint.progress.steps,
+        "inputs": {spec.name: _described(spec) for spec in module.step.input_signature},
+        "outputs": {name: _described(t) for name, t in output_structure(serving).items()},
+    }
+    try:
+        # First, so that a folder which a kill leaves half written still counts as an export.
+        files.write_json(protocol_file, {**protocol, **export.protocol})
+        tf.saved_model.save(module, str(protocol_file.parent.absolute()), signatures=serving)
+    except (OSError, UnicodeError, tf.errors.OpError) as error:
+        raise UsageError(f"{protocol_file.parent} cannot be written. {describe(error)}") from None
+
+
+def _module(export: Export) -> tf.Module:
+    """`step` takes and gives the recurrent state, if there is one. `act` keeps it inside."""
+    module, size = tf.Module(), export.state_size
+    module.weights = list(export.variables)
+    module.state = tf.Variable(tf.zeros((0, size)), shape=(None, size), trainable=False)
+
+    def zeros(batch: tf.Tensor) -> tf.Tensor:
+        return tf.zeros((tf.shape(batch)[0], size))
+
+    def step(*inputs: tf.Tensor) -> Outputs:
+        outputs, state = export.function(*inputs, *([] if size else [zeros(inputs[0])]))
+        return outputs | ({"state": state} if size else {})
+
+    def act(*inputs: tf.Tensor) -> Outputs:
+        fits = tf.shape(module.state)[0] == tf.shape(inputs[0])[0]
+        state = tf.cond(fits, module.state.read_value, lambda: zeros(inputs[0]))
+        outputs: Outputs = dict(module.step(*inputs, tf.ensure_shape(state, (None, size))))
+        module.state.assign(outputs.pop("state"))
+        return outputs
+
+    def reset() -> None:
+        module.state.assign(tf.zeros((0, size)))
+
+    state = [tf.TensorSpec((None, size), name="state")] * bool(size)
+    module.step = _traced(step, [*export.inputs, *state])
+    module.act = _traced(act, list(export.inputs)) if size else module.step
+    module.reset = _traced(reset, [])
+    return module
+
+
+def _traced(function: Any, inputs: list[tf.TensorSpec]) -> Any:
+    """Callers can then name its arguments as the inputs are named."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    function.__signature__ = inspect.Signature([inspect.Parameter(s.name, kind) for s in inputs])
+    return tf.function(function, inputs, autograph=False)
+
+
+def _described(tensor: tf.Tensor | tf.TensorSpec) -> dict[str, Any]:
+    return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}

@@ -1,0 +1,92 @@
+"""A run as those who only read it see it: one checkpoint, and the settings to act with."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from a3c_ps.config.options import PolicyOptions
+from a3c_ps.config.settings import AgentSettings
+from a3c_ps.errors import UsageError
+from a3c_ps.progressive.sources import earlier_run
+from a3c_ps.rundir.checkpoints import Checkpoint, Checkpoints
+from a3c_ps.rundir.folder import RunFolder
+
+if TYPE_CHECKING:
+    from a3c_ps.agents.interface import Agent
+
+
+class RandomStream(enum.IntEnum):
+    """Keeps the random streams of a run's parts apart."""
+
+    FIRST_WEIGHTS = 0
+    WORKER = 1
+    EVALUATION = 2
+
+
+def evaluation_random(seed: int, steps: int) -> np.random.Generator:
+    return np.random.default_rng([seed, RandomStream.EVALUATION, steps])
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedRun:
+    folder: RunFolder
+    settings: AgentSettings
+    checkpoint: Checkpoint
+    seed: int | None  # In place of the run's own.
+
+    def random(self) -> np.random.Generator:
+        seed = self.settings.seed if self.seed is None else self.seed
+        return evaluation_random(seed, self.checkpoint.progress.steps)
+
+    def agent(self) -> "Agent[AgentSettings]":
+        """This imports TensorFlow."""
+        from a3c_ps.agents.interface import create_agent
+
+        agent = create_agent(self.settings)
+        agent.layout().check(self.checkpoint.tensors)
+        return agent
+
+
+def open_saved(options: PolicyOptions, protocol: Mapping[str, Any] | None = None) -> SavedRun:
+    """`protocol` holds `ProtocolOptions` to play by, in place of the run's own."""
+    tasks = open_tasks(options, protocol)
+    if len(tasks) > 1:
+        raise UsageError(f"The run has several tasks. Pick one: --task={' or '.join(tasks)}.")
+    return next(iter(tasks.values()))
+
+
+def open_tasks(
+    options: PolicyOptions, protocol: Mapping[str, Any] | None = None
+) -> dict[str, SavedRun]:
+    """Opens each of a run's tasks, or the one in --task, as a run of its own."""
+    folder = RunFolder(options.require_logdir())
+    config = folder.require_config()
+    settings = config.settings
+    checkpoint = Checkpoints(folder, config.run_id).pick(options.checkpoint)
+    if options.column is not None:
+        settings, checkpoint = earlier_run(settings, checkpoint, options.column)
+    if options.greedy is not None:
+        settings = settings.acting(options.greedy)
+    names = _choose_tasks(settings.tasks(), options.task)
+    if protocol:
+        settings = settings.with_protocol(protocol)
+    runs = {}
+    for name in names:
+        tensors = settings.task_tensors(name, checkpoint.tensors)
+        own = dataclasses.replace(checkpoint, tensors=tensors)
+        runs[name] = SavedRun(folder, settings.tasks()[name], own, options.seed)
+    return runs
+
+
+def _choose_tasks(tasks: Mapping[str, AgentSettings], wanted: str) -> list[str]:
+    """Returns all of their names, or that of the one with this name or environment."""
+    if not wanted:
+        return list(tasks)
+    for name, own in tasks.items():
+        if wanted.lower() in (name.lower(), own.env.lower()):
+            return [name]
+    known = ", ".join(name or own.env for name, own in tasks.items())
+    raise UsageError(f"--task={wanted} must be one of the run's tasks: {known}.")

@@ -1,0 +1,322 @@
+"""How a painter sees a canvas and points at a place on it, in two sizes.
+
+SPIRAL's policy: recurrent over strokes, and choosing each stroke's components in turn.
+
+SPIRAL's discriminator: a Wasserstein critic, which scores real pictures above paintings.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from a3c_ps.agents.spiral.canvas_config import Component
+from a3c_ps.agents.spiral.config import SpiralSettings
+from a3c_ps.envs.base import DiscreteActions
+from a3c_ps.networks.layers import HIDDEN_GAIN, Initializers, Weights
+from a3c_ps.rl.distributions import Categorical
+from a3c_ps.tf_compat import Compiled, forward
+
+_LOGITS_GAIN = 0.01
+_REACHES = (0.1, 0.25)  # Of the bumps around a point, over the canvas's side.
+
+
+def mlp(size: int, initial: Initializers, name: str) -> keras.Sequential:
+    layers = []
+    for i, width in enumerate((64, 64, size)):
+        layers += [initial.dense(width, HIDDEN_GAIN, f"{name}_{i}"), keras.layers.ReLU()]
+    return keras.Sequential(layers)
+
+
+def _convolution(
+    initial: Initializers, name: str, filters: int, size: int, stride: int = 1, **options: object
+) -> keras.layers.Layer:
+    kind = keras.layers.Conv2DTranspose if options.pop("up", False) else keras.layers.Conv2D
+    gain = HIDDEN_GAIN if options.setdefault("activation", "relu") else _LOGITS_GAIN
+    options.setdefault("padding", "same")
+    return kind(filters, size, stride, kernel_initializer=initial(gain), name=name, **options)
+
+
+class SmallEncoder(keras.layers.Layer):
+    """Scores each grid point by the features there, so what it learns holds at every place."""
+
+    def __init__(self, settings: SpiralSettings, initial: Initializers) -> None:
+        super().__init__(name="sight")
+        self._side, self._grid = settings.screen_size, settings.location_size
+        stride = max(1, self._side // self._grid)
+        self.first = _convolution(initial, "conv_0", 16, stride + 2, stride)
+        self.second = _convolution(initial, "conv_1", 16, 3)
+        self.third = _convolution(initial, "conv_2", 16, 4, 2)
+        self.dense = initial.dense(settings.lstm_size, HIDDEN_GAIN, "dense")
+        self.last_action = initial.dense(settings.lstm_size, 0.1, "last_action")
+        places = [each.name for each in settings.components() if each.is_location]
+        width = 16 + 2 * len(_REACHES)
+        self.queries = {name: initial.dense(width, 0.1, f"{name}_query") for name in places}
+        self.priors = {
+            name: initial.dense(self._grid**2, _LOGITS_GAIN, f"{name}_prior") for name in places
+        }
+
+    def look(
+        self, pictures: tf.Tensor, last_action: tf.Tensor, pen: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Takes [N, side, side, C] in [-1, 1]. Returns features, and maps for `point`."""
+        marker = self._bump(pen, self._side, 0.05)
+        x = self.second(self.first(tf.concat([(1 - pictures) / 2, marker[..., None]], axis=3)))
+        features = tf.nn.relu(self.dense(self.third(x)) + self.last_action(last_action))
+        if x.shape[1] != self._grid:
+            x = tf.image.resize(x, (self._grid, self._grid))
+        return features, tf.reshape(x, (-1, self._grid**2, x.shape[3]))
+
+    def point(
+        self, name: str, state: tf.Tensor, maps: tf.Tensor, pen: tf.Tensor, end: tf.Tensor
+    ) -> tf.Tensor:
+        """Logits over the grid. `pen` and `end` are [N, 2] in [0, 1], and equal at first."""
+        points = (end, (pen + end) / 2)
+        bumps = [self._bump(point, self._grid, reach) for point in points for reach in _REACHES]
+        bumps = tf.reshape(tf.stack(bumps, axis=1), (-1, len(bumps), self._grid**2))
+        wanted, near = tf.split(self.queries[name](state), [maps.shape[2], bumps.shape[1]], axis=1)
+        logits = tf.linalg.matvec(maps, wanted) + 4 * tf.linalg.matvec(
+            bumps, near, transpose_a=True
+        )
+        return logits + self.priors[name](state)
+
+    @staticmethod
+    def _bump(points: tf.Tensor, side: int, reach: float) -> tf.Tensor:
+        """[N, side, side]"""
+        along = tf.exp(-tf.square((tf.linspace(0.0, 1.0, side) - points[..., None]) / reach))
+        return along[:, 1, :, None] * along[:, 0, None, :]
+
+
+class _Residual(keras.layers.Layer):
+    def __init__(self, initial: Initializers, name: str) -> None:
+        super().__init__(name=name)
+        self.first = _convolution(initial, f"{name}_a", 32, 3)
+        self.second = _convolution(initial, f"{name}_b", 32, 3, activation=None)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return x + self.second(self.first(x))
+
+
+class ResnetEncoder(keras.layers.Layer):
+    """As in Ganin et al. 2018. It has `SmallSight`'s methods."""
+
+    def __init__(self, settings: SpiralSettings, initial: Initializers) -> None:
+        super().__init__(name="sight")
+
+        def blocks(name: str) -> list[keras.layers.Layer]:
+            return [_Residual(initial, f"{name}_{i}") for i in range(int(8 * settings.scale))]
+
+        def decoder(name: str) -> keras.Sequential:
+            count = int(math.log2(settings.location_size)) - 2
+            first, *others = (
+                _convolution(initial, f"{name}_up_{i}", 32, 4, 2, up=True) for i in range(count)
+            )
+            logits = _convolution(initial, f"{name}_logits", 1, 3, activation=None)
+            square, flat = keras.layers.Reshape((4, 4, -1)), keras.layers.Flatten()
+            return keras.Sequential(
+                [square, first, *blocks(f"{name}_block"), *others, logits, flat]
+            )
+
+        self.first = _convolution(initial, "conv_0", 32, 5)
+        self.last_action = initial.dense(32, HIDDEN_GAIN, "last_action")
+        down = [_convolution(initial, f"conv_{i}", 32, 4, 2, padding="valid") for i in (1, 2, 3)]
+        dense = initial.dense(settings.lstm_size, HIDDEN_GAIN, "dense")
+        self.rest = keras.Sequential([*down, *blocks("block"), dense, keras.layers.ReLU()])
+        self.decoders = {c.name: decoder(c.name) for c in settings.components() if c.is_location}
+
+    def look(
+        self, pictures: tf.Tensor, last_action: tf.Tensor, pen: tf.Tensor
+    ) -> tuple[tf.Tensor, None]:
+        at_every_pixel = tf.nn.relu(self.last_action(last_action))[:, None, None]
+        return self.rest(self.first(pictures) + at_every_pixel), None
+
+    def point(self, name: str, state: tf.Tensor, *unused: object) -> tf.Tensor:
+        return self.decoders[name](state)
+
+
+_CODE = 16  # Numbers that stand for one choice.
+NO_ACTION = -1
+
+
+class PainterInputs(NamedTuple):
+    """What the policy decides on, for N canvases."""
+
+    canvases: tf.Tensor  # [N, side, side, C] of uint8.
+    targets: tf.Tensor  # The same. An unconditional policy ignores them.
+    noise: tf.Tensor  # [N, z_dim], which a conditional one ignores.
+    last_actions: tf.Tensor  # [N, K]; `NO_ACTION` at the start.
+
+
+class Decisions(NamedTuple):
+    actions: tf.Tensor  # [N, K]
+    log_probabilities: tf.Tensor  # [N, K]
+    entropies: tf.Tensor  # [N, K]
+    values: tf.Tensor  # [N]
+
+
+def signed(pictures: tf.Tensor) -> tf.Tensor:
+    """From bytes to [-1, 1]."""
+    return tf.cast(pictures, tf.float32) / 127.5 - 1
+
+
+class PainterModel(keras.Model):
+    def __init__(self, settings: SpiralSettings, initial: Initializers) -> None:
+        super().__init__(name="painter")
+        self._settings, self._components = settings, tuple(settings.components())
+        size, parts = settings.lstm_size, self._components
+        self.encoder = (SmallEncoder if settings.network == "small" else ResnetEncoder)(
+            settings, initial
+        )
+        if settings.embed_actions:
+            self.codes = {
+                each.name: keras.layers.Embedding(
+                    each.size + 1, _CODE, initial(1.0), name=f"{each.name}_code"
+                )
+                for each in parts
+            }
+        else:
+            self.codes = {role: mlp(_CODE, initial, role) for role in ("last_code", "choice_code")}
+        self.from_noise = None if settings.conditional else mlp(size, initial, "noise")
+        self.core = keras.layers.LSTMCell(
+            size, kernel_initializer=initial(1.0), recurrent_initializer=initial(1.0), name="lstm"
+        )
+        self.value = initial.dense(1, 1.0, "value")
+        self.heads = {
+            c.name: initial.dense(c.size, 0.01, c.name) for c in parts if not c.is_location
+        }
+        self.merges = {
+            c.name: initial.dense(size, HIDDEN_GAIN, f"after_{c.name}") for c in parts[:-1]
+        }
+
+    def run(
+        self,
+        seen: PainterInputs,
+        state: tf.Tensor,
+        steps: int,
+        choose: Callable[[int, Categorical], tf.Tensor],
+    ) -> tuple[Decisions, tf.Tensor]:
+        """`steps` steps of B canvases, as steps * B rows. Also returns the next [B, ...] state.
+
+        `choose` takes a component's place and its distribution, and returns the choices.
+        """
+        parts, lasts = self._components, tf.unstack(seen.last_actions, axis=1)
+        pictures = signed(seen.canvases)
+        if self.from_noise is None:
+            pictures = tf.concat([pictures, signed(seen.targets)], axis=3)
+        codes = [self._code("last_code", c, last) for c, last in zip(parts, lasts, strict=True)]
+        pen = end = self._place(lasts[[each.name for each in parts].index("end")])
+        features, maps = self.encoder.look(pictures, tf.concat(codes, axis=1), pen)
+        if self.from_noise is not None:
+            features += self.from_noise(seen.noise)
+        outputs, memory = [], tf.split(state, 2, axis=1)
+        for row in tf.split(features, steps):
+            output, memory = self.core(row, memory)
+            outputs.append(output)
+        output = tf.concat(outputs, axis=0)
+        hidden, columns = tf.nn.relu(output), []
+        for k, part in enumerate(parts):
+            if part.is_location:
+                logits = self.encoder.point(part.name, hidden, maps, pen, end)
+            else:
+                logits = self.heads[part.name](hidden)
+            policy = Categorical(DiscreteActions((part.size,)), logits)
+            choice = choose(k, policy)
+            columns.append((choice, policy.log_probability(choice[:, None]), policy.entropy()))
+            end = self._place(choice) if part.name == "end" else end
+            if part.name in self.merges:
+                code = self._code("choice_code", part, choice)
+                hidden = tf.nn.relu(self.merges[part.name](tf.concat([hidden, code], axis=1)))
+        actions, logs, entropies = (tf.stack(each, axis=1) for each in zip(*columns, strict=True))
+        return Decisions(actions, logs, entropies, self.value(output)[:, 0]), tf.concat(memory, 1)
+
+    def _code(self, role: str, part: Component, choice: tf.Tensor) -> tf.Tensor:
+        if self._settings.embed_actions:
+            return self.codes[part.name](choice + 1)
+        return self.codes[role](tf.cast(choice, tf.float32)[:, None])
+
+    def _place(self, index: tf.Tensor) -> tf.Tensor:
+        """[N, 2] in [0, 1]; far off the canvas for `NO_ACTION`."""
+        side = self._settings.location_size
+        place = tf.cast(tf.stack([index % side, index // side], axis=1), tf.float32) / (side - 1)
+        return tf.where(index[:, None] == NO_ACTION, -9.0, place)
+
+
+class Painter:
+    """A local copy of the policy that takes and gives NumPy arrays."""
+
+    def __init__(self, settings: SpiralSettings, random: np.random.Generator | None = None) -> None:
+        self.model = PainterModel(settings, Initializers("orthogonal", random))
+        self.state_size, self.width = 2 * settings.lstm_size, len(settings.components())
+        side = settings.screen_size
+        self.pictures = tf.TensorSpec((None, side, side, settings.channels), tf.uint8)
+        self.signature = (
+            tf.TensorSpec(self.pictures.shape, tf.uint8, "canvases"),
+            tf.TensorSpec(self.pictures.shape, tf.uint8, "targets"),
+            tf.TensorSpec((None, settings.z_dim), name="noise"),
+            tf.TensorSpec((None, self.width), tf.int32, "last_actions"),
+            tf.TensorSpec((None, self.state_size), name="state"),
+            tf.TensorSpec((None, self.width), name="dice"),
+        )
+        self._z_dim = settings.z_dim
+        self.step = Compiled(self._step_op, *self.signature)
+        self._step_op(*(tf.zeros((2, *each.shape[1:]), each.dtype) for each in self.signature))
+        self.weights = Weights({"": self.model})
+
+    def __call__(
+        self, seen: PainterInputs, state: np.ndarray, uniforms: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Actions, their log-probabilities, values and the next state.
+
+        `dice` is [N, K], uniform in [0, 1); or negative, for the likeliest choice.
+        """
+        rows = forward(self.step, *seen, state, uniforms)
+        actions, logs, values, state = np.split(
+            rows, np.cumsum([self.width, self.width, 1]), axis=1
+        )
+        return actions.astype(np.int32), logs, values[:, 0], state
+
+    def draw_noise(self, count: int, random: np.random.Generator) -> np.ndarray:
+        return random.uniform(-0.5, 0.5, (count, self._z_dim)).astype(np.float32)
+
+    def decide_op(
+        self, seen: PainterInputs, state: tf.Tensor, uniforms: tf.Tensor
+    ) -> tuple[Decisions, tf.Tensor]:
+        def choose(k: int, policy: Categorical) -> tf.Tensor:
+            own = uniforms[:, k, None]
+            return tf.cast(tf.where(own < 0, policy.mode(), policy.quantile(own))[:, 0], tf.int32)
+
+        return self.model.run(seen, state, 1, choose)
+
+    def _step_op(self, *inputs: tf.Tensor) -> tf.Tensor:
+        *seen, state, uniforms = inputs
+        made, state = self.decide_op(PainterInputs(*seen), state, uniforms)
+        parts = [tf.cast(made.actions, tf.float32), made.log_probabilities, made.values[:, None]]
+        return tf.concat([*parts, state], axis=1)
+
+
+class Critic:
+    def __init__(self, settings: SpiralSettings, random: np.random.Generator | None = None) -> None:
+        self._conditional, initial = settings.conditional, Initializers("glorot", random)
+        side, channels = settings.screen_size, (settings.channels or 1) * (1 + self._conditional)
+        x = inputs = keras.Input((side, side, channels))
+        for i in range(settings.disc_layers or int(math.log2(side))):
+            filters = settings.disc_dim * 2**i
+            x = keras.layers.Conv2D(
+                filters, 5, 2, "same", kernel_initializer=initial(1), name=f"conv_{i}"
+            )(x)
+            # Batch normalisation would tie each sample's gradient penalty to the others.
+            if i and settings.disc_layer_norm:
+                x = keras.layers.LayerNormalization(name=f"norm_{i}")(x)
+            x = keras.layers.LeakyReLU(0.2)(x)
+        self._model = keras.Model(inputs, initial.dense(1, 1, "score")(x))
+        self.weights = Weights({"": self._model})
+
+    def inputs(self, pictures: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        """From bytes. A conditional critic sees each picture together with its target."""
+        return signed(tf.concat([pictures, targets], axis=3) if self._conditional else pictures)
+
+    def scores(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self._model.call(inputs)[:, 0]

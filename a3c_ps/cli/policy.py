@@ -1,0 +1,358 @@
+"""The commands that act from a saved run: `eval`, `export`, `play` and `paint`."""
+
+import dataclasses
+import itertools
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from a3c_ps import host
+from a3c_ps.agents.config import EVAL_EPISODES
+from a3c_ps.agents.spiral.config import SpiralSettings
+from a3c_ps.cli import flags
+from a3c_ps.cli.terminal import divert_native_output
+from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.limits import MAX_SAMPLES
+from a3c_ps.config.options import JsonOptions, PolicyOptions, ProtocolOptions
+from a3c_ps.config.settings import Measure, Row
+from a3c_ps.config.syntax import expand_path
+from a3c_ps.errors import Exit, UsageError, describe
+from a3c_ps.rundir.folder import TaskLog
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from a3c_ps.agents.interface import SingleEnvPolicy
+    from a3c_ps.agents.saved import SavedRun
+    from a3c_ps.envs.gym_batch import Env
+
+
+def load_tensorflow(command: str) -> None:
+    """Loads it quietly, for one thread of the CPU."""
+    divert_native_output(TaskLog(None, command))
+    host.use_gpus([])
+    host.use_threads(1)
+
+
+def load_policy(saved: "SavedRun", command: str) -> "SingleEnvPolicy":
+    load_tensorflow(command)
+    from a3c_ps.agents.interface import SingleEnvPolicy
+
+    return SingleEnvPolicy(saved.agent(), saved.checkpoint.tensors)
+
+
+def make_folder(path: str | Path, flag: str) -> Path:
+    folder = expand_path(str(path))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"{flag}: {folder} cannot be made a folder: {error.strerror}.") from None
+    return folder
+
+
+def write_file(path: Path, data: bytes) -> None:
+    from a3c_ps.rundir import files
+
+    make_folder(path.parent, "--output")
+    try:
+        with files.replacing(path, durable=False) as file:
+            file.write(data)
+    except OSError as error:
+        raise UsageError(f"--output: {path} cannot be written: {error.strerror}.") from None
+
+
+_EVAL_USAGE = """usage: a3c-ps eval --logdir=D [--episodes=N] [--json] [flags]
+
+Plays whole games from a checkpoint, and prints the raw scores. A SPIRAL run paints its held-out
+images, and prints their mean squared error. The run may still be training; its folder is only read.
+"""
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalOptions(Checked):
+    """Evaluation."""
+
+    episodes: int | None = setting(
+        None,
+        f"Games to play. Unset: {EVAL_EPISODES}, or all held-out images.",
+        minimum=1,
+        maximum=MAX_SAMPLES,
+    )
+    record: str = setting("", "A folder for a video of each game, or a grid of the paintings.")
+
+
+_EVAL_OPTIONS = (PolicyOptions, EvalOptions, JsonOptions, ProtocolOptions)
+
+
+def eval_usage(arguments: Sequence[str]) -> str:
+    return flags.help_text(_EVAL_USAGE, *_EVAL_OPTIONS)
+
+
+def run_eval(arguments: Sequence[str]) -> int:
+    given = flags.parse(arguments, *_EVAL_OPTIONS)
+    options = given.build(EvalOptions)
+
+    from a3c_ps.agents.saved import open_tasks
+
+    tasks = open_tasks(given.build(PolicyOptions), given.of(ProtocolOptions))
+    folder = make_folder(options.record, "--record") if options.record else None
+    load_tensorflow("eval")
+    results = {task: _evaluate(saved, options, folder, task) for task, saved in tasks.items()}
+    if given.build(JsonOptions).json:
+        first = next(iter(results.values()))
+        print(json.dumps(first | ({"games": results} if len(results) > 1 else {})))
+    else:
+        for task, saved in tasks.items():
+            print(_in_words(task or saved.settings.env, results[task], saved.settings.measure))
+    return Exit.FINISHED
+
+
+def _evaluate(
+    saved: "SavedRun", options: EvalOptions, folder: Path | None, name: str
+) -> dict[str, Any]:
+    from a3c_ps.agents.interface import EvaluationRequest
+
+    names = (f"{name or 'episode'}-{i + 1}" for i in range(options.episodes or EVAL_EPISODES))
+    request = EvaluationRequest(
+        tensors=saved.checkpoint.tensors,
+        random=saved.random(),
+        episodes=options.episodes,
+        recordings=[folder / each for each in names] if folder else (),
+        threads=host.usable_cores(),
+    )
+    row = saved.agent().evaluate(request) | {"steps": saved.checkpoint.progress.steps}
+    if folder and not any(folder.glob(f"{request.recordings[0].name}.*")):
+        log.warning("Nothing was recorded: the environment does not render.")
+    return row
+
+
+def _in_words(name: str, row: Row, measure: Measure) -> str:
+    count = row["episodes"]
+    played = f"{count} {measure.episode}{'s' * (count > 1)} of {name} at step {row['steps']:,}"
+    return f"{played}: {measure.headline(row)}{measure.details(row)}"
+
+
+_EXPORT_USAGE = """usage: a3c-ps export --logdir=D [--output=FOLDER] [flags]
+
+Writes a checkpoint's policy as a SavedModel that needs only TensorFlow, and beside it
+protocol.json, which says what the model takes and gives, and how its environment was played.
+"""
+
+_PROTOCOL = "protocol.json"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportOptions(Checked):
+    """Exporting."""
+
+    output: str = setting(
+        "", "A new folder, or an earlier export. Unset: export/ in the run folder."
+    )
+
+
+def export_usage(arguments: Sequence[str]) -> str:
+    return flags.help_text(_EXPORT_USAGE, PolicyOptions, ExportOptions)
+
+
+def run_export(arguments: Sequence[str]) -> int:
+    given = flags.parse(arguments, PolicyOptions, ExportOptions)
+
+    from a3c_ps.agents.saved import open_saved
+
+    if given.values.get("greedy") is False or "seed" in given.values:
+        raise UsageError("An export gives the best action, and what you need to sample another.")
+    saved = open_saved(given.build(PolicyOptions))
+    folder = make_folder(
+        given.build(ExportOptions).output or saved.folder.path / "export", "--output"
+    )
+    if any(folder.iterdir()) and not (folder / _PROTOCOL).exists():
+        raise UsageError(f"--output: {folder} holds other files. Name a new folder.")
+    load_tensorflow("export")
+
+    from a3c_ps.agents.export import write_export
+
+    write_export(saved.agent(), saved, folder / _PROTOCOL)
+    print(folder)
+    return Exit.FINISHED
+
+
+_PLAY_USAGE = """usage: a3c-ps play --logdir=D [--episodes=N] [--output=FOLDER] [flags]
+
+Shows a run's agent in a window, until you close it or press Escape. With no display, or with
+--output, writes a video of each game instead.
+"""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PlayOptions(Checked):
+    """Playing."""
+
+    episodes: int | None = setting(
+        None, "Games to play. Unset: 1 video, or no end.", minimum=1, maximum=MAX_SAMPLES
+    )
+    output: str = setting("", "The videos' folder. Unset: play/ in the run folder.")
+
+
+_PLAY_OPTIONS = (PolicyOptions, PlayOptions, ProtocolOptions)
+
+
+def play_usage(arguments: Sequence[str]) -> str:
+    return flags.help_text(_PLAY_USAGE, *_PLAY_OPTIONS)
+
+
+def run_play(arguments: Sequence[str]) -> int:
+    given = flags.parse(arguments, *_PLAY_OPTIONS)
+    options = given.build(PlayOptions)
+
+    from a3c_ps.agents.saved import open_tasks
+    from a3c_ps.rundir.media import Video
+
+    tasks = open_tasks(given.build(PolicyOptions), given.of(ProtocolOptions))
+    saved = next(iter(tasks.values()))
+    name, random, policy = saved.settings.env, saved.random(), load_policy(saved, "play")
+    try:
+        env = policy.make_env(render=True)
+        env.reset(seed=int(random.integers(2**31 - 1)))
+        _screen(env)
+    except Exception as error:  # Many environments cannot draw, each in its own way.
+        raise UsageError(
+            f"{name} does not draw with render_mode='rgb_array' ({describe(error)}). "
+            "`a3c-ps eval` plays it unseen."
+        ) from None
+    rate = env.metadata.get("render_fps") or 30
+    if not options.output and _has_display() and (show := open_window(f"a3c-ps: {name}", rate)):
+        for _ in itertools.islice(itertools.count(), options.episodes):
+            if (score := _play(policy, env, random, show)) is None:
+                break
+            print(f"Score {score:g}", flush=True)
+        return Exit.FINISHED
+    folder = make_folder(options.output or saved.folder.path / "play", "--output")
+    paths = (
+        folder / f"step-{saved.checkpoint.progress.steps}-{n}.webm" for n in itertools.count(1)
+    )
+    for _ in range(options.episodes or 1):
+        video = Video(next(path for path in paths if not path.exists()), rate)
+        try:
+            score = _play(policy, env, random, video.add)
+        finally:
+            video.close()
+        if not video.path.exists():
+            raise UsageError(f"--output: {video.path} could not be written.")
+        if video.is_full:
+            log.info("The video holds only the episode's first 5 minutes.")
+        print(f"Score {score:g}: {video.path}", flush=True)
+    return Exit.FINISHED
+
+
+def _has_display() -> bool:
+    return sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+def _screen(env: "Env") -> "np.ndarray":
+    import numpy as np
+
+    return np.asarray(env.render(), np.uint8)[:, :, :3]
+
+
+def _play(
+    policy: "SingleEnvPolicy",
+    env: "Env",
+    random: "np.random.Generator",
+    show: Callable[..., bool | None],
+) -> float | None:
+    """One game's score; None if `show` returns false before it ends."""
+    (observation, _), score, over = env.reset(), 0.0, False
+    policy.reset()
+    while show(_screen(env)) is not False:
+        if over:
+            return score
+        observation, reward, terminated, truncated, _ = env.step(policy.act(observation, random))
+        score, over = score + float(reward), terminated or truncated
+    return None
+
+
+_LEAST_HEIGHT = 400
+
+
+def open_window(title: str, frames_per_second: float) -> Callable[["np.ndarray"], bool] | None:
+    """Returns a function that shows an RGB frame, and says whether the user wants more."""
+    import pygame
+
+    try:
+        pygame.display.init()
+        if pygame.display.get_driver() == "offscreen":  # What SDL falls back to.
+            raise pygame.error("the display does not answer")
+    except pygame.error as error:
+        log.warning("No window can be opened (%s), so this makes a video.", error)
+        return None
+    pygame.display.set_caption(title)
+    clock = pygame.time.Clock()
+
+    def show(frame: "np.ndarray") -> bool:
+        zoom = -(-_LEAST_HEIGHT // len(frame))
+        size = frame.shape[1] * zoom, len(frame) * zoom
+        screen = pygame.display.get_surface() or pygame.display.set_mode(size)
+        picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+        screen.blit(pygame.transform.scale(picture, screen.get_size()), (0, 0))
+        pygame.display.flip()
+        clock.tick(frames_per_second)
+        return not any(
+            event.type == pygame.QUIT
+            or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE)
+            for event in pygame.event.get()
+        )
+
+    return show
+
+
+_PAINT_USAGE = """usage: a3c-ps paint --logdir=D [--output=PATH] [flags] IMAGE
+
+Paints a PNG or JPEG image with a SPIRAL run. Writes the painting (.png), an animation of its
+strokes (.gif), and the strokes (.json and .svg). An unconditional run takes no image.
+"""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PaintOptions(Checked):
+    """Painting."""
+
+    output: str = setting(
+        "", "A folder, or one of the four files. Unset: IMAGE's name with -painting, here."
+    )
+    invert: bool | None = setting(
+        None, "Swap light and dark first. Unset: for a dark image, if the run's data were swapped."
+    )
+
+
+def paint_usage(arguments: Sequence[str]) -> str:
+    return flags.help_text(_PAINT_USAGE, PolicyOptions, PaintOptions)
+
+
+def run_paint(arguments: Sequence[str]) -> int:
+    given = flags.parse(arguments, PolicyOptions, PaintOptions, takes_words=True)
+    options = given.build(PaintOptions)
+
+    from a3c_ps.agents.saved import open_tasks
+    from a3c_ps.agents.spiral import paint
+
+    saved = next(iter(open_tasks(given.build(PolicyOptions)).values()))
+    settings = saved.settings
+    if not isinstance(settings, SpiralSettings):
+        raise UsageError(f"{saved.folder.path} is a run of {settings.agent}. Only spiral paints.")
+    if len(given.words) != settings.conditional:
+        wanted = "one image to paint" if settings.conditional else "no image: it paints from noise"
+        raise UsageError(f"This run takes {wanted}.")
+    source = expand_path(given.words[0]) if given.words else None
+    paths = paint.output_paths(options.output, source)
+    target = paint.read_target(source, settings, options.invert) if source else None
+    contents = paint.paint(load_policy(saved, "paint"), target, saved.random())
+    for path, content in zip(paths, contents, strict=True):
+        write_file(path, content)
+        print(path)
+    return Exit.FINISHED

@@ -1,0 +1,126 @@
+"""The standard streams of a command that trains: progress on stderr, and the outcome on stdout."""
+
+import contextlib
+import faulthandler
+import io
+import os
+import select
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from a3c_ps.config.settings import AgentSettings
+from a3c_ps.rundir import status
+from a3c_ps.rundir.folder import RunFolder, TaskLog, recordings_in
+from a3c_ps.rundir.status import at_most_every, duration, progress_line, progress_logger
+
+_PATIENCE = 2.0  # Seconds to wait for a reader that has stopped reading.
+
+
+class _LossyOutput(io.FileIO):
+    """Drops what a closed or stopped terminal, a broken pipe or a full disk does not take."""
+
+    _is_stuck = False
+
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(OSError):
+            patience = 0 if self._is_stuck else _PATIENCE
+            self._is_stuck = not select.select([], [self], [], patience)[1]
+            if not self._is_stuck:
+                return os.write(self.fileno(), data[: select.PIPE_BUF])
+        return len(data)
+
+
+def _lossy(descriptor: int, errors: str) -> TextIO:
+    raw = _LossyOutput(descriptor, "w", closefd=False)
+    return io.TextIOWrapper(io.BufferedWriter(raw), errors=errors, line_buffering=True)
+
+
+def outlast_the_terminal() -> None:
+    """Makes printing harmless, for us and for environments, in a command that trains."""
+    # A stream that was closed from the start must not leave its number to one of the run's files.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout, sys.stderr = _lossy(1, "surrogateescape"), _lossy(2, "backslashreplace")
+
+
+def divert_native_output(task_log: TaskLog) -> None:
+    """Sends descriptor 2, which native code writes to, to a log. `sys.stderr` stays on screen."""
+    sys.stderr.flush()
+    sys.stderr = _lossy(os.dup(2), "backslashreplace")
+    os.dup2(task_log.descriptor, 2)
+    faulthandler.enable(sys.stderr)
+
+
+_LIVE_EVERY = 0.5
+
+
+@contextlib.contextmanager
+def progress_display(folder: RunFolder, settings: AgentSettings) -> Iterator[Callable[[], None]]:
+    """Yields a function to call often."""
+    console = Console(file=sys.stderr)
+    if not (sys.stderr.isatty() and console.is_interactive):
+        yield progress_logger(folder, settings)
+        return
+    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+
+    def draw() -> None:
+        with contextlib.suppress(OSError):  # The terminal is gone.
+            live.update(_render(status.read_status(folder), settings), refresh=True)
+
+    live.start()
+    try:
+        draw()
+        yield at_most_every(_LIVE_EVERY, draw)
+    finally:
+        with contextlib.suppress(OSError):
+            live.stop()
+
+
+def _render(current: dict[str, Any], settings: AgentSettings) -> Table:
+    row = current["metrics"]
+    limits = [(row["steps"], settings.max_steps), (row["seconds"], settings.max_seconds)]
+    share = max((done / limit for done, limit in limits if limit), default=0)
+    state = "finishing" if current["state"] == status.FINISHED else current["state"]
+    text = progress_line(row, settings) if state == status.RUNNING else f"{state}..."
+    grid = Table.grid()
+    grid.add_row(ProgressBar(total=1, completed=share, width=78))
+    grid.add_row(Text(text, no_wrap=True))
+    return grid
+
+
+def print_outcome(folder: RunFolder) -> None:
+    try:
+        _print_outcome(folder)
+    except OSError as error:
+        print(f"The outcome cannot be read from {folder.path}: {error.strerror}.")
+
+
+def _print_outcome(folder: RunFolder) -> None:
+    from a3c_ps.rundir.checkpoints import Checkpoints
+
+    recordings, current = recordings_in(folder.videos), status.read_status(folder)
+    state, reason, row = current["state"], current["reason"], current["metrics"]
+    if state in (status.STARTING, status.RUNNING):
+        state = "left unfinished"
+    score = "" if row["score"] is None else f", score {row['score']:.1f}"
+    why = f" ({reason})" if reason else ""
+    print(
+        f"{state.capitalize()}{why}: {row['steps']:,} steps in {duration(row['seconds'])}{score}."
+    )
+    for label, paths in (
+        ("Checkpoint", Checkpoints(folder).paths()),
+        ("Video", [path for path in recordings if path.suffix == ".webm"]),
+        ("Paintings", [path for path in recordings if path.suffix == ".png"]),
+    ):
+        if paths:
+            print(f"{label}: {paths[-1]}")
+    print(f"Curves: tensorboard --logdir {shlex.quote(str(folder.tensorboard))}")

@@ -1,0 +1,1 @@
+"""What puts a run on a cluster that someone else manages."""

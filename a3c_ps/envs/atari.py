@@ -1,0 +1,204 @@
+"""Turns every way to name an Atari game into a ROM and the protocol that the name implies.
+
+The fast path: a batch of Atari games stepped and preprocessed in ale-py's C++.
+
+One Atari game as a gymnasium environment, for what the native batch cannot do.
+
+It takes any ROM file, skips frames at random, and renders. Its frames equal the native batch's.
+"""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+import ale_py
+import gymnasium
+import numpy as np
+from ale_py import roms
+
+from a3c_ps import heartbeat
+from a3c_ps.config import syntax
+from a3c_ps.config.limits import read_small_file
+from a3c_ps.config.syntax import expand_path
+from a3c_ps.envs.base import DiscreteActions, EnvBatch, EnvSpec, Step
+from a3c_ps.envs.config import EnvSettings
+from a3c_ps.envs.preprocessing import changes_the_screen
+from a3c_ps.errors import UsageError
+
+_MULTI_PLAYER = {"combat", "joust", "maze_craze", "warlords"}  # The emulator aborts on these.
+_ROMS = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids() if rom not in _MULTI_PLAYER}
+_V5 = re.compile(r"ale/(?P<game>\w+)-v5")
+_LEGACY = re.compile(r"(?P<game>\w+?)(?P<form>noframeskip|deterministic)?-v(?P<version>[04])")
+
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+@dataclasses.dataclass(frozen=True)
+class AtariId:
+    name: str  # As it is usually spelt.
+    rom: Path
+    frame_skip: str = "4"
+    sticky_actions: float = 0.0
+
+
+def atari_id(name: str) -> AtariId | None:
+    """Returns None for a name that is no Atari game's."""
+    lower = name.lower()
+    if lower.endswith(".bin"):
+        return _rom_file(name)
+    match = _V5.fullmatch(lower) or _LEGACY.fullmatch(lower)
+    rom = _ROMS.get(re.sub(r"[_ -]", "", match["game"] if match else lower))
+    if rom is None:
+        return None
+    path = Path(str(roms.get_rom_path(rom)))
+    if match is None:
+        return AtariId(rom, path)
+    if match.re is _V5:
+        return AtariId(f"ALE/{_title(rom)}-v5", path, sticky_actions=0.25)
+    form = {"noframeskip": "NoFrameskip", "deterministic": "Deterministic", None: ""}[match["form"]]
+    return AtariId(
+        f"{_title(rom)}{form}-v{match['version']}",
+        path,
+        frame_skip="4" if form else "2-4",
+        sticky_actions=0.25 if match["version"] == "0" else 0.0,
+    )
+
+
+def rom_names() -> list[str]:
+    return list(_ROMS.values())
+
+
+def _title(rom: str) -> str:
+    return rom.title().replace("_", "")
+
+
+def _rom_file(name: str) -> AtariId:
+    path = expand_path(name).absolute()
+    try:
+        size = len(read_small_file(path, f"--env={name}"))
+    except OSError as error:
+        raise UsageError(f"--env={name} cannot be read: {error.strerror}.") from None
+    if not size or ale_py.ALEInterface.isSupportedROM(path) is None:
+        raise UsageError(
+            f"--env={name} is not a ROM that the emulator can score. "
+            "The supported games ship with ale-py: name one, such as --env=pong."
+        )
+    return AtariId(str(path), path)
+
+
+_NO_LIMIT = 2**31 - 1  # Frames. The emulator reads 0 as "end at once".
+
+
+def native_can_serve(settings: EnvSettings) -> bool:
+    least, most = syntax.skip_range(str(settings.frame_skip))
+    plain = settings.resize == "area" and settings.stack_padding == "zero"
+    extras = settings.crop or settings.actions or changes_the_screen(settings)
+    return least == most and plain and not extras
+
+
+class NativeAtari(EnvBatch):
+    def __init__(self, rom: Path, settings: EnvSettings, count: int, threads: int) -> None:
+        skip, _ = syntax.skip_range(str(settings.frame_skip))
+        stack, height, width = settings.frame_stack, settings.height, settings.width
+        assert stack and height and width, "the settings are not resolved"
+        # The emulator's own life handling restarts the whole game, and its clipping hides the
+        # score, so both stay off.
+        self._ale = ale_py.ALEVectorInterface(
+            rom_path=rom,
+            num_envs=count,
+            frame_skip=skip,
+            stack_num=stack,
+            img_height=height,
+            img_width=width,
+            grayscale=True,
+            maxpool=bool(settings.max_pool) and skip > 1,
+            noop_max=settings.noop_max or 0,
+            use_fire_reset=bool(settings.fire_reset),
+            episodic_life=False,
+            life_loss_info=False,
+            reward_clipping=False,
+            max_episode_steps=min((settings.max_episode_steps or _NO_LIMIT) * skip, _NO_LIMIT),
+            repeat_action_probability=settings.sticky_actions or 0.0,
+            full_action_space=bool(settings.full_action_space),
+            batch_size=0,
+            num_threads=min(threads, count),
+            thread_affinity_offset=-1,
+            autoreset_mode="SameStep",
+        )
+        self.count = count
+        self._actions = len(self._ale.get_action_set())
+        self.spec = EnvSpec((stack, height, width), DiscreteActions((self._actions,)))
+        self._paddle_strength = np.ones(count, np.float32)
+        self._lives = np.zeros(count, np.int32)
+
+    def reset(self, random: np.random.Generator) -> np.ndarray:
+        observations, info = self._ale.reset(np.arange(self.count), self._seeds(random))
+        self._lives = info["lives"]
+        return observations
+
+    def step(self, actions: np.ndarray) -> Step:
+        if actions.min() < 0 or actions.max() >= self._actions:  # The emulator would hang.
+            raise ValueError(f"Actions must be in 0..{self._actions - 1}, got {actions}")
+        self._ale.send(actions.ravel(), self._paddle_strength)
+        observations, rewards, terminated, truncated, info = self._ale.recv()
+        heartbeat.beat()
+        truncated = truncated & ~terminated
+        # Where a game ended, `lives` is the new game's already.
+        life_lost = (info["lives"] < self._lives) & ~terminated & ~truncated
+        self._lives = info["lives"]
+        # The other rows of `final_obs` are uninitialised memory.
+        final = info.get("final_obs", observations)[truncated]
+        return Step(observations, rewards.astype(float), terminated, truncated, life_lost, final)
+
+    def close(self) -> None:
+        del self._ale  # Joins its threads.
+
+
+class AtariEnv(gymnasium.Env[np.ndarray, int]):
+    def __init__(self, rom: Path, settings: EnvSettings) -> None:
+        self._rom = rom
+        self._settings = settings
+        self._skip = syntax.skip_range(str(settings.frame_skip))
+        self._ale = ale_py.ALEInterface()
+        self._ale.setFloat("repeat_action_probability", settings.sticky_actions or 0.0)
+        self._ale.loadROM(rom)
+        full = settings.full_action_space
+        self._actions = self._ale.getLegalActionSet() if full else self._ale.getMinimalActionSet()
+        self.action_space = gymnasium.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
+        self.observation_space = gymnasium.spaces.Box(0, 255, self._ale.getScreenDims(), np.uint8)
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 120 / sum(self._skip)}
+        self.render_mode = "rgb_array"
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._ale.setInt("random_seed", seed)
+            self._ale.loadROM(self._rom)  # The emulator takes a seed only when it loads.
+        self._ale.reset_game()
+        if self._settings.fire_reset and ale_py.Action.FIRE in self._actions:
+            self._ale.act(ale_py.Action.FIRE)
+        for _ in range(self.np_random.integers((self._settings.noop_max or 0) + 1)):
+            self._ale.act(ale_py.Action.NOOP)
+            if self._ale.game_over():
+                self._ale.reset_game()
+        return self._ale.getScreenGrayscale(), {"lives": self._ale.lives()}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        frames = int(self.np_random.integers(*self._skip, endpoint=True))
+        reward, earlier = 0.0, None
+        for frame in range(frames):
+            if self._settings.max_pool and frame == frames - 1 > 0:
+                earlier = self._ale.getScreenGrayscale()
+            reward += self._ale.act(self._actions[action])
+            if self._ale.game_over():
+                break
+        screen = self._ale.getScreenGrayscale()
+        if earlier is not None:
+            screen = np.maximum(screen, earlier)
+        return screen, reward, self._ale.game_over(), False, {"lives": self._ale.lives()}
+
+    def render(self) -> Any:
+        return self._ale.getScreenRGB()

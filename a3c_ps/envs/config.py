@@ -1,0 +1,109 @@
+"""envs.config"""
+
+import dataclasses
+from typing import NamedTuple
+
+from a3c_ps.config import syntax
+from a3c_ps.config.fields import setting
+from a3c_ps.config.limits import MAX_FRAMES
+from a3c_ps.config.settings import EnvChoice
+
+
+class EnvFacts(NamedTuple):
+    """What settings may want to know of an environment."""
+
+    is_image: bool
+    frame_bytes: int
+    actions: str  # In words.
+    one_choice: bool  # An action is one of several.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvSettings(EnvChoice):
+    """The environment."""
+
+    env_kwargs: str = setting(
+        "",
+        'Arguments for the environment, as JSON or a Python literal: {"size": 8}.',
+        syntax=syntax.keywords,
+        fixed=True,
+    )
+    frame_skip: str | None = setting(
+        None,
+        "Frames per step: a count, or a range such as 2-4. Unset: as the id implies.",
+        syntax=syntax.skip_range,
+        fixed=True,
+    )
+    frame_stack: int | None = setting(
+        None,
+        "Frames per observation. Unset: 4 images or 1 vector.",
+        minimum=1,
+        maximum=MAX_FRAMES,
+        fixed=True,
+    )
+    stack_padding: str = setting(
+        "zero",
+        "What fills the stack when a game starts: zeros or the first frame.",
+        choices=("zero", "repeat"),
+        fixed=True,
+    )
+    width: int | None = setting(
+        None, "Image width. Unset: as the network implies.", minimum=1, maximum=1024, fixed=True
+    )
+    height: int | None = setting(
+        None, "Image height. Unset: as the network implies.", minimum=1, maximum=1024, fixed=True
+    )
+    colour: bool | None = setting(
+        None, "Keep an image's channels, not make it grey. Unset: true, but for Atari.", fixed=True
+    )
+    crop: str = setting(
+        "",
+        "The part of the screen to keep: TOP:BOTTOM or TOP:BOTTOM,LEFT:RIGHT.",
+        syntax=syntax.crop_box,
+        fixed=True,
+    )
+    resize: str = setting("area", "How images shrink.", choices=("area", "nearest"), fixed=True)
+    variant: str = setting(
+        "",
+        f"Change the picture, for transfer experiments: any of {', '.join(syntax.VARIANTS)}.",
+        syntax=syntax.variants,
+        fixed=True,
+    )
+    variant_noise: float = setting(
+        8.0, "noise: the fixed pattern's spread, in grey levels.", minimum=0, fixed=True
+    )
+    variant_zoom: float = setting(
+        0.75, "zoom: the picture's size on the screen.", minimum=0.125, maximum=1, fixed=True
+    )
+    actions: str = setting(
+        "", "Allow only these actions, such as 0,1,2,3.", syntax=syntax.whole_numbers, fixed=True
+    )
+    max_episode_steps: int | None = setting(
+        None, "A game's time limit; 0: none. Unset: the environment's own.", minimum=0, fixed=True
+    )
+    sticky_actions: float | None = setting(
+        None,
+        "Atari: the chance that a frame repeats the last action. Unset: as the id implies.",
+        minimum=0,
+        below=1,
+        fixed=True,
+    )
+    noop_max: int | None = setting(
+        None,
+        "Atari: the most idle frames before a game. Unset: 30.",
+        minimum=0,
+        maximum=MAX_FRAMES,
+        fixed=True,
+    )
+    fire_reset: bool | None = setting(
+        None, "Atari: press FIRE to start a game. Unset: true.", fixed=True
+    )
+    max_pool: bool | None = setting(
+        None, "Atari: merge a step's last two frames against flicker. Unset: true.", fixed=True
+    )
+    full_action_space: bool | None = setting(
+        None, "Atari: offer all 18 actions. Unset: false.", fixed=True
+    )
+    life_loss: bool = setting(True, "A lost life cuts the return. The game goes on.")
+    clip_rewards: bool = setting(True, "Learn from rewards clipped to [-1, 1]. Scores stay raw.")
+    reward_scale: float = setting(1.0, "Multiplies the rewards learnt from.", above=0)

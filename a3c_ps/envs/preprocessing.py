@@ -1,0 +1,241 @@
+"""Turns a gymnasium observation into one frame of the stack.
+
+Changes to what a game looks like, for transfer experiments (Rusu et al. 2016).
+
+Turns an agent's action into a gymnasium environment's.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cv2
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+
+from a3c_ps.config import syntax
+from a3c_ps.envs.base import (
+    ActionSpace,
+    ContinuousActions,
+    DiscreteActions,
+    EnvBatch,
+    EnvSpec,
+    Step,
+)
+from a3c_ps.envs.config import EnvSettings
+from a3c_ps.errors import RunError, UsageError
+
+_SMALLEST_IMAGE = 8  # A smaller array is a board or a vector, not a picture.
+_MOST_CHANNELS = 4
+_INTERPOLATION = {"area": cv2.INTER_AREA, "nearest": cv2.INTER_NEAREST}
+
+cv2.setNumThreads(1)  # Frames are too small to gain from more, and workers own their cores.
+
+
+class ImageLayout(NamedTuple):
+    size: tuple[int, ...]  # Height and width.
+    channels: int
+    channels_first: bool
+    to_bytes: float  # The factor that brings its pixels to 0..255.
+
+
+def image_layout(space: gymnasium.Space[Any]) -> ImageLayout | None:
+    """Images hold bytes, or any numbers that are bounded by 0 and either 1 or 255."""
+    if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) not in (2, 3):
+        return None
+    top = float(space.high.max())
+    if space.dtype != np.uint8 and not (space.low.min() == 0 and top in (1, 255)):
+        return None
+    shape = (*space.shape, 1)[:3]
+    first = shape[2] > _MOST_CHANNELS
+    size, channels = (shape[1:], shape[0]) if first else (shape[:2], shape[2])
+    if min(size) < _SMALLEST_IMAGE or channels > _MOST_CHANNELS:
+        return None
+    return ImageLayout(size, channels, first, 255 if top == 1 else 1)
+
+
+def grey(image: np.ndarray) -> np.ndarray:
+    """Of [height, width] or [height, width, channels]."""
+    if image.ndim == 2:
+        return image
+    if image.shape[2] >= 3:
+        return cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_RGB2GRAY)
+    return image[..., 0]
+
+
+class Frames:
+    """Images are cropped and resized; anything else becomes a flat vector."""
+
+    def __init__(self, space: gymnasium.Space[Any], settings: EnvSettings) -> None:
+        self._space, self._env = space, settings.env
+        self._layout = layout = image_layout(space)
+        self._crop = syntax.crop_box(settings.crop)
+        self._interpolation = _INTERPOLATION[settings.resize]
+        self._variant = settings if changes_the_screen(settings) else None
+        self.shape: tuple[int, ...]
+        if layout:
+            assert settings.height and settings.width, "the settings are not resolved"
+            in_colour = settings.colour and layout.channels > 1 and not self._variant
+            self.shape = (settings.height, settings.width, *[layout.channels] * bool(in_colour))
+            if any((side.stop or 0) > n for side, n in zip(self._crop, layout.size, strict=True)):
+                raise UsageError(
+                    f"--crop={settings.crop} must fit the screen, which has "
+                    f"{layout.size[0]} rows and {layout.size[1]} columns."
+                )
+        elif space.is_np_flattenable:
+            self.shape = (gymnasium.spaces.flatdim(space),)
+        else:
+            raise UsageError(
+                f"--env={settings.env} has observations of no fixed size ({space}). "
+                "Wrap it so that it gives images, arrays or discrete values."
+            )
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        try:
+            if self._layout:
+                return self._image(np.asarray(observation).reshape(self._space.shape or ()))
+            flat = np.asarray(gymnasium.spaces.flatten(self._space, observation), np.float32)
+            return flat.reshape(self.shape)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise RunError(
+                f"An observation does not fit the space of {self._env}, {self._space}: {error}"
+            ) from error
+
+    def _image(self, image: np.ndarray) -> np.ndarray:
+        assert self._layout
+        if image.dtype != np.uint8 or self._layout.to_bytes != 1:
+            if not np.isfinite(image).all():
+                raise RunError(f"{self._env} gave an observation with NaN or infinity")
+            image = (image * float(self._layout.to_bytes)).round().clip(0, 255).astype(np.uint8)
+        if self._layout.channels_first:
+            image = np.moveaxis(image, 0, -1)
+        if len(self.shape) == 2:
+            image = grey(image)
+        if self._variant:
+            image = change_screen(image, self._variant)
+        return cv2.resize(image[self._crop], self.shape[1::-1], interpolation=self._interpolation)
+
+
+class FrameStack:
+    """Holds the newest frames of each of several environments, as [count, stack, ...]."""
+
+    def __init__(self, count: int, spec: EnvSpec, settings: EnvSettings) -> None:
+        self.frames = np.zeros((count, *spec.shape), spec.dtype)
+        self._repeats = settings.stack_padding == "repeat"
+
+    def start(self, index: int, frame: np.ndarray) -> None:
+        """Begins an episode, with --stack_padding before its first frame."""
+        self.frames[index, :-1] = frame if self._repeats else 0
+        self.frames[index, -1] = frame
+
+    def push(self, frames: Sequence[np.ndarray]) -> None:
+        """Adds a frame for each environment, and drops the oldest."""
+        self.frames[:, :-1] = self.frames[:, 1:]
+        self.frames[:, -1] = frames
+
+
+_FLIPS = {"hflip": 3, "vflip": 2}  # The axis of each.
+_BACKGROUNDS = {"black": 0, "white": 255}
+
+
+def changes_the_screen(settings: EnvSettings) -> bool:
+    """Some variants need the full-size picture, which only the gymnasium path has."""
+    return bool({"zoom", *_BACKGROUNDS} & set(syntax.variants(settings.variant)))
+
+
+def change_screen(screen: np.ndarray, settings: EnvSettings) -> np.ndarray:
+    """Applies background and zoom to a grey screen. Its commonest shade is the background."""
+    names = syntax.variants(settings.variant)
+    background = int(np.bincount(screen[::4, ::4].ravel()).argmax())
+    for name in _BACKGROUNDS.keys() & names:
+        screen = np.where(screen == background, np.uint8(_BACKGROUNDS[name]), screen)
+        background = _BACKGROUNDS[name]
+    if "zoom" in names:
+        scale = settings.variant_zoom
+        small = cv2.resize(screen, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        screen = np.full_like(screen, background)
+        top, left = (np.subtract(screen.shape, small.shape) // 2).tolist()
+        screen[top : top + len(small), left : left + small.shape[1]] = small
+    return screen
+
+
+def vary_frames(envs: EnvBatch, settings: EnvSettings) -> EnvBatch:
+    """Applies flips and noise, if any. They work on shrunk frames, and so on either path."""
+    names = syntax.variants(settings.variant)
+    return _Varied(envs, settings) if {"noise", *_FLIPS} & set(names) else envs
+
+
+class FrameVariant:
+    """Flips and noise, on [N, stack, ...] shrunk frames."""
+
+    def __init__(self, settings: EnvSettings, shape: tuple[int, ...]) -> None:
+        names = syntax.variants(settings.variant)
+        self._axes = tuple(axis for name, axis in _FLIPS.items() if name in names)
+        self._noise = None
+        if "noise" in names:  # One pattern for all frames, runs and seeds: it is part of the task.
+            noise = np.random.RandomState(0).normal(0, settings.variant_noise, shape)
+            self._noise = noise.round().clip(-255, 255).astype(np.int16)
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        frames = np.flip(frames, self._axes)
+        if self._noise is not None:
+            frames = (frames + self._noise).clip(0, 255)
+        return np.ascontiguousarray(frames, np.uint8)
+
+
+class _Varied(EnvBatch):
+    def __init__(self, envs: EnvBatch, settings: EnvSettings) -> None:
+        self._envs, self.spec, self.count = envs, envs.spec, envs.count
+        self._vary = FrameVariant(settings, envs.spec.shape[1:])
+
+    def reset(self, random: np.random.Generator) -> np.ndarray:
+        return self._vary(self._envs.reset(random))
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self._envs.step(actions)
+        return step._replace(
+            observations=self._vary(step.observations),
+            final_observations=self._vary(step.final_observations),
+        )
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+Translate = Callable[[np.ndarray], Any]
+
+
+def adapt_actions(space: Space[Any], settings: EnvSettings) -> tuple[ActionSpace, Translate]:
+    if isinstance(space, spaces.Discrete):
+        values = [int(space.start) + action for action in _subset(int(space.n), settings)]
+        return DiscreteActions((len(values),)), lambda action: values[action[0]]
+    if settings.actions:
+        raise UsageError(f"--actions is only for Discrete actions. {settings.env} has {space}.")
+    if isinstance(space, spaces.MultiDiscrete):
+        choices = DiscreteActions(tuple(space.nvec.ravel().tolist()))
+        return choices, lambda action: (action.reshape(space.shape) + space.start).astype(
+            space.dtype
+        )
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        bounded = space.bounded_below & space.bounded_above
+        low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+
+        def translate(action: np.ndarray) -> np.ndarray:
+            scaled = (high + low) / 2 + (high - low) / 2 * action.reshape(space.shape)
+            return np.clip(scaled.astype(space.dtype), space.low, space.high)
+
+        return ContinuousActions(space.low.size), translate
+    raise UsageError(
+        f"--env={settings.env} has the action space {space}. "
+        "Wrap it so that it takes Discrete, MultiDiscrete or a Box of floats."
+    )
+
+
+def _subset(count: int, settings: EnvSettings) -> tuple[int, ...]:
+    chosen = syntax.whole_numbers(settings.actions) or tuple(range(count))
+    if max(chosen) >= count or len(set(chosen)) < len(chosen):
+        raise UsageError(
+            f"--actions={settings.actions} must be distinct and within 0..{count - 1}, "
+            f"the actions of {settings.env}."
+        )
+    return chosen

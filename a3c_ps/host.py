@@ -1,0 +1,233 @@
+"""This host and this process: cores, memory, GPUs, the network, and the kernel's controls."""
+
+import contextlib
+import ctypes
+import fcntl
+import gc
+import math
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from a3c_ps.errors import UsageError
+
+_CGROUP = Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36  # From prctl.h.
+
+
+def usable_cores(cgroup: Path = _CGROUP) -> int:
+    """Respects the affinity mask and a container's CPU quota."""
+    has_mask = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def share_of_cores(workers: int) -> int:
+    return max(1, usable_cores() // workers)
+
+
+def assign_cores(workers: int, threads: int) -> list[list[int]]:
+    """Each worker's own cores. None at all unless they come out even, or a core might lie idle.
+
+    A worker's threads take turns, so on one core they find each other's data in its cache.
+    """
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if workers * threads != len(cores):
+        return [[] for _ in range(workers)]
+    return [cores[index::workers] for index in range(workers)]
+
+
+def pin_to_cores(cores: Collection[int]) -> None:
+    """Holds for this thread, and all that it starts."""
+    if cores:
+        with contextlib.suppress(OSError):  # A container's cores may have changed since.
+            os.sched_setaffinity(0, cores)
+
+
+def identity() -> dict[str, Any]:
+    return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def name_process(name: str) -> None:
+    """Sets the name that `top` shows."""
+    _prctl(_PR_SET_NAME, name.encode())
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> bool:
+    """Makes this process the parent of its orphaned descendants, if the system can do that."""
+    return _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _prctl(option: int, value: int | bytes) -> bool:
+    return sys.platform == "linux" and ctypes.CDLL(None).prctl(option, value, 0, 0, 0) == 0
+
+
+def find_own_modules() -> None:
+    """Lets --env and --network name a module in the working directory. It shadows no library."""
+    with contextlib.suppress(FileNotFoundError):
+        sys.path.append(os.getcwd())
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Takes a fifth off TensorFlow's import, in a process of our own.
+
+    The collector would scan its objects again and again, and Keras would load pyplot if it could.
+    """
+    gc.disable()
+    modules: dict[str, Any] = sys.modules
+    is_hidden = modules.setdefault("matplotlib", None) is None
+    try:
+        yield
+    finally:
+        if is_hidden:
+            del modules["matplotlib"]
+        gc.freeze()
+        gc.enable()
+
+
+def keep_freed_memory() -> None:
+    """Else glibc gives each update's large buffers back, and the next one faults them in again."""
+    with contextlib.suppress(AttributeError):  # Another C library.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def prepare_environment() -> None:
+    """Call before NumPy or TensorFlow is imported. Child processes inherit the result."""
+    for name, value in {
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+        "TF_ENABLE_ONEDNN_OPTS": "1",  # Off by default on AMD, where gradients gain a third.
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+        "SDL_AUDIODRIVER": "dummy",
+        "SDL_NO_SIGNAL_HANDLERS": "1",
+    }.items():
+        os.environ.setdefault(name, value)
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # gRPC would send even loopback calls through a proxy.
+    no_proxy = "grpc.enable_http_proxy=0"
+    options = os.environ.get("TF_GRPC_DEFAULT_OPTIONS", "")
+    if no_proxy not in options:
+        os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, [options, no_proxy]))
+
+
+def host_memory(only_free: bool, cgroup: Path = _CGROUP) -> int:
+    """Respects a container's limit."""
+    memory = psutil.virtual_memory()
+    limits = [memory.available if only_free else memory.total]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a limit of "max".
+            limits.append(int((cgroup / name).read_text()))
+    return min(limits)
+
+
+_CLONE_NEWUSER = 0x10000000
+_CLONE_NEWNET = 0x40000000
+_SIOCSIFFLAGS = 0x8914
+_UP_LOOPBACK_RUNNING = 0x49
+
+
+def isolate() -> str | None:
+    """Returns why it could not, if so. Call while the process has one thread.
+
+    It moves this process, and so all that it starts, into a private network namespace.
+    TensorFlow's servers listen on every interface and run any code that they are sent.
+    """
+    if sys.platform != "linux":
+        return "only Linux has network namespaces"
+    # Some hosts allow the first step and refuse the rest, which would leave no network at all.
+    # So a child tries each way first.
+    for flags in (_CLONE_NEWNET, _CLONE_NEWUSER | _CLONE_NEWNET):
+        child = os.fork()
+        if child == 0:
+            try:
+                _enter(flags)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        if os.waitpid(child, 0)[1] == 0:
+            try:
+                _enter(flags)
+            except OSError as error:
+                return str(error.strerror).lower()
+            return None
+    return "the kernel refuses a private network namespace"
+
+
+def _enter(flags: int) -> None:
+    user, group = os.geteuid(), os.getegid()
+    if ctypes.CDLL(None, use_errno=True).unshare(flags):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if flags & _CLONE_NEWUSER:  # Stay the same user, so that files get their usual owner.
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+
+
+def use_threads(per_worker: int, workers: int = 1) -> None:
+    """Call this, like `use_gpus`, before TensorFlow runs any operation."""
+    import tensorflow as tf
+
+    with contextlib.suppress(RuntimeError):  # It has run already, in a program that calls us.
+        tf.config.threading.set_intra_op_parallelism_threads(per_worker)
+        tf.config.threading.set_inter_op_parallelism_threads(workers)
+
+
+def use_gpus(wanted: Collection[int | None], memory_fraction: float = 0) -> dict[int | None, str]:
+    """Hides all other GPUs. Returns the device for each wanted number; None is the CPU."""
+    import tensorflow as tf
+
+    numbers = sorted({number for number in wanted if number is not None})
+    present = tf.config.list_physical_devices("GPU") if numbers else []
+    if numbers and numbers[-1] >= len(present):
+        raise UsageError(
+            f"--gpus asks for GPU {numbers[-1]}, but TensorFlow finds {len(present)}. "
+            "Install the gpu extra and check the driver, or leave --gpus out."
+        )
+    chosen = [present[number] for number in numbers]
+    try:
+        tf.config.set_visible_devices(chosen, "GPU")
+    except RuntimeError:  # As above: the GPUs stay as that program has them.
+        return {None: "/device:CPU:0"} | {n: f"/device:GPU:{n}" for n in numbers}
+    for gpu in chosen:
+        if memory_fraction:
+            limit = tf.config.LogicalDeviceConfiguration(memory_fraction * _gpu_megabytes())
+            tf.config.set_logical_device_configuration(gpu, [limit])
+        else:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    devices: dict[int | None, str] = {n: f"/device:GPU:{i}" for i, n in enumerate(numbers)}
+    return devices | {None: "/device:CPU:0"}
+
+
+def _gpu_megabytes() -> int:
+    """Of the host's smallest GPU, since the driver and TensorFlow may number them differently."""
+    command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        return min(map(int, subprocess.check_output(command, timeout=30).split()))
+    except (OSError, ValueError, subprocess.SubprocessError):
+        raise UsageError(
+            "--gpu_memory_fraction needs nvidia-smi to tell the GPU's size. Leave it out, and "
+            "memory grows as it is needed."
+        ) from None

@@ -1,1 +1,0 @@
-"""Kubernetes manifests for a run, as plain data."""

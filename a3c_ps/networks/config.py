@@ -1,0 +1,247 @@
+"""The built-in networks as plain data, so that they can be checked without TensorFlow."""
+
+import dataclasses
+import math
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from a3c_ps.config import syntax
+from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.limits import MAX_SAMPLES, MAX_UNITS
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from a3c_ps.envs.base import EnvSpec
+    from a3c_ps.networks.actor_critic import ActorCritic
+
+
+@dataclasses.dataclass(frozen=True)
+class Conv:
+    filters: int
+    size: int
+    stride: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    size: int = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    frame_size: int  # The width and height that it implies.
+    layers: tuple[Conv | Pool, ...] = ()
+    padding: str = "valid"
+    dense: tuple[int, ...] = ()
+    dense_activation: str = "relu"
+
+    def output_side(self, side: int) -> int:
+        """What the layers leave of an image's side: below 1 if the image is too small."""
+        for layer in self.layers:
+            if isinstance(layer, Pool):
+                side //= layer.size
+            elif self.padding == "same":
+                side = -(-side // layer.stride)
+            else:
+                side = (side - layer.size) // layer.stride + 1
+        return side
+
+    def seen_side(self, side: int) -> int:
+        """How much of an image's side reaches the output. Strides can leave out the far edge."""
+        sides = [
+            dataclasses.replace(self, layers=self.layers[:i]).output_side(side)
+            for i in range(len(self.layers) + 1)
+        ]
+        seen = sides[-1]
+        for layer, before in zip(reversed(self.layers), reversed(sides[:-1]), strict=True):
+            if isinstance(layer, Pool):
+                seen *= layer.size
+            elif self.padding == "same":
+                seen = before
+            else:
+                seen = (seen - 1) * layer.stride + layer.size
+        return seen
+
+
+def network_name(text: str) -> None:
+    if text not in ARCHITECTURES and not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise ValueError(f"one of {', '.join(ARCHITECTURES)}, or MODULE:FUNCTION")
+
+
+CUSTOM = Architecture(84)  # Nothing is known of a user's own torso.
+ARCHITECTURES = {
+    "small": Architecture(42, (Conv(16, 4, 2), Conv(32, 4, 2)), dense=(256,)),
+    "nips": Architecture(84, (Conv(16, 8, 4), Conv(32, 4, 2)), "same", dense=(256,)),
+    "nature": Architecture(84, (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3)), dense=(512,)),
+    "tensorpack": Architecture(
+        84,
+        (Conv(32, 5), Pool(), Conv(32, 5), Pool(), Conv(64, 4), Pool(), Conv(64, 3)),
+        "same",
+        dense=(512,),
+        dense_activation="prelu",
+    ),
+    "vgg": Architecture(
+        128,
+        (
+            *(Conv(16, 7, 4), Conv(32, 3), Pool()),
+            *(Conv(64, 3), Conv(64, 3), Pool()),
+            *(Conv(128, 3), Pool()),
+        ),
+        "same",
+        dense=(512,),
+    ),
+    "linear": Architecture(84),
+    "mlp": Architecture(42, dense=(64, 64), dense_activation="tanh"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkSettings(Checked):
+    """The network."""
+
+    network: str = setting(
+        "small",
+        f"The torso: one of {', '.join(ARCHITECTURES)}, or MODULE:FUNCTION.",
+        syntax=network_name,
+        any_case=True,
+        fixed=True,
+    )
+    dense_sizes: str | None = setting(
+        None,
+        "The torso's dense layers, such as 64,64. Unset: the network's own.",
+        syntax=syntax.layer_sizes,
+        fixed=True,
+    )
+    dense_activation: str | None = setting(
+        None,
+        "Their activation. Unset: the network's own.",
+        choices=("relu", "prelu", "tanh"),
+        fixed=True,
+    )
+    conv_padding: str | None = setting(
+        None,
+        "The convolutions' padding. Unset: the network's own.",
+        choices=("valid", "same"),
+        fixed=True,
+    )
+    layer_norm: bool = setting(
+        False, "Normalise each dense layer before its activation.", fixed=True
+    )
+    initializer: str = setting(
+        "orthogonal",
+        "The first weights.",
+        choices=("orthogonal", "glorot", "fan_in", "he"),
+        fixed=True,
+    )
+    input_norm: str = setting(
+        "standardize",
+        "standardize: by statistics of random play. scale: divide pixels by --input_scale.",
+        choices=("standardize", "scale"),
+        fixed=True,
+    )
+    input_scale: float = setting(255.0, "That divisor.", above=0, fixed=True)
+    input_norm_steps: int = setting(
+        3200,
+        "Random steps behind the input statistics.",
+        minimum=2,
+        maximum=MAX_SAMPLES,
+        fixed=True,
+    )
+    input_clip: float = setting(
+        10.0, "Clip standardized inputs to this size; 0: no clipping.", minimum=0, fixed=True
+    )
+    frame_differences: bool = setting(
+        False, "Show older frames as differences from the next newer one.", fixed=True
+    )
+
+    @property
+    def has_custom_torso(self) -> bool:
+        return self.network not in ARCHITECTURES
+
+    def architecture(self) -> Architecture:
+        own = ARCHITECTURES.get(self.network, CUSTOM)
+        return dataclasses.replace(
+            own,
+            padding=self.conv_padding or own.padding,
+            dense=syntax.layer_sizes(self.dense_sizes) if self.dense_sizes else own.dense,
+            dense_activation=self.dense_activation or own.dense_activation,
+        )
+
+    def network_size(self, spec: "EnvSpec") -> tuple[int, int]:
+        """Estimates the trainable weights, and the activations for one observation."""
+        torso = self.torso_size(spec)
+        return torso.weights + torso.features * spec.actions.outputs, torso.activations
+
+    def torso_size(self, spec: "EnvSpec") -> "TorsoSize":
+        architecture, features = self.architecture(), math.prod(spec.shape)
+        channels = features // math.prod(spec.shape[1:3]) if spec.is_image else features
+        activations = features
+        if self.has_custom_torso:  # Its size is unknown until TensorFlow has built it.
+            features = channels = 1
+        kernels = []
+        for depth, layer in enumerate(architecture.layers, start=1):
+            if not isinstance(layer, Pool):
+                kernels.append((channels, layer.size**2 * channels * layer.filters))
+                channels = layer.filters
+            so_far = dataclasses.replace(architecture, layers=architecture.layers[:depth])
+            features = channels * math.prod(map(so_far.output_side, spec.shape[1:3]))
+            activations += features
+        last_dense = 0, 0
+        for units in architecture.dense:
+            kernels.append((channels, features * units))
+            last_dense = features, units
+            features = channels = units
+            activations += units
+        weights = sum(count for _, count in kernels)
+        return TorsoSize(weights, features, activations, kernels, last_dense)
+
+
+class Head(NamedTuple):
+    """A policy's last layer."""
+
+    name: str  # "logits", or "means" for continuous actions.
+    size: int
+
+
+class TorsoSize(NamedTuple):
+    weights: int
+    features: int  # In its output.
+    activations: int  # For one observation.
+    kernels: list[tuple[int, int]]  # Each layer's input channels and weights.
+    last_dense: tuple[int, int]  # That layer's inputs and units.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ColumnSettings(NetworkSettings):
+    """The actor-critic network (`a3c` and `ppo`)."""
+
+    lstm: bool = setting(False, "Put an LSTM after the torso.", fixed=True)
+    lstm_size: int = setting(256, "The LSTM's units.", minimum=1, maximum=MAX_UNITS, fixed=True)
+    shared_torso: bool = setting(True, "Policy and value share one torso.", fixed=True)
+    head_size: int = setting(
+        0,
+        "A hidden layer of this size in each of the two heads; 0: none.",
+        minimum=0,
+        maximum=MAX_UNITS,
+        fixed=True,
+    )
+
+    def build_model(self, spec: "EnvSpec", random: "np.random.Generator | None") -> "ActorCritic":
+        from a3c_ps.networks.actor_critic import ActorCritic
+        from a3c_ps.networks.layers import Initializers
+
+        return ActorCritic(self, spec, Initializers(self.initializer, random))
+
+    def network_size(self, spec: "EnvSpec") -> tuple[int, int]:
+        weights, features, activations, *_ = self.torso_size(spec)
+        weights *= 1 if self.shared_torso else 2
+        if self.lstm:
+            weights += 4 * self.lstm_size * (features + self.lstm_size)
+            features = self.lstm_size
+            activations += 4 * features
+        if self.head_size:
+            weights += 2 * features * self.head_size
+            features = self.head_size
+            activations += 2 * features
+        return weights + features * (spec.actions.outputs + 1), activations

@@ -1,0 +1,1 @@
+"""Progressive networks and fine-tuning: columns, their sources and their settings."""

@@ -1,0 +1,210 @@
+"""A progressive network (Rusu et al. 2016): frozen columns, and lateral connections from them."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.layers import Layer
+
+from a3c_ps.config import syntax
+from a3c_ps.envs.base import EnvSpec
+from a3c_ps.networks.actor_critic import (
+    POLICY_GAIN,
+    ActivationHook,
+    ActorCritic,
+    Column,
+    PolicyOutput,
+)
+from a3c_ps.networks.config import ColumnSettings, Head
+from a3c_ps.networks.layers import HIDDEN_GAIN, Initializers, flat
+from a3c_ps.progressive.config import TransferSettings, column_prefix
+
+_POLICY = "policy"  # The policy's last layer, under one name for all kinds of action.
+
+
+class ProgressiveNetwork(ActorCritic):
+    """The column that learns, after the frozen ones. Their recurrent states stand side by side."""
+
+    columns: Mapping[str, "LateralColumn"]
+
+    def __init__(self, settings: TransferSettings, spec: EnvSpec, initial: Initializers) -> None:
+        self._settings, self._frozen = settings, settings.frozen_columns()
+        self._parents = [each.parents for each in self._frozen] + [list(range(len(self._frozen)))]
+        super().__init__(settings, spec, initial)
+
+    def lateral_metrics(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        metrics = {}
+        for name, (own, lateral) in self._run_all(observations, state)[-1][1].terms.items():
+            metrics[f"laterals/{name}_share"] = share(own, lateral)
+            for j, scale in enumerate(tf.unstack(self.columns[""].adapters[name].scales.value)):
+                metrics[f"laterals/{name}_scale_{j}"] = scale
+        return metrics
+
+    def _make_columns(
+        self, settings: ColumnSettings, head: Head, initial: Initializers
+    ) -> Mapping[str, Column]:
+        learning, frozen = LateralColumn(self._settings, self.spec, head, initial), {}
+        for place, each in enumerate(self._frozen):
+            column = LateralColumn(each.network_settings(), self.spec, Head(**each.head), initial)
+            frozen[column_prefix(place)] = column
+        return frozen | {"": learning}
+
+    def _run(
+        self,
+        observations: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor | None,
+        hook: ActivationHook | None,
+    ) -> PolicyOutput:
+        outputs = [output for output, _ in self._run_all(observations, state, ended, hook)]
+        return outputs[-1]._replace(state=tf.concat([each.state for each in outputs], axis=1))
+
+    def _run_all(
+        self,
+        observations: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor | None = None,
+        hook: ActivationHook | None = None,
+    ) -> list[tuple[PolicyOutput, "Activations"]]:
+        results: list[tuple[PolicyOutput, Activations]] = []
+        start, shared = 0, self.columns[""].normalize(observations)
+        for (prefix, column), parents in zip(self.columns.items(), self._parents, strict=True):
+            own, start = state[:, start : start + column.state_size], start + column.state_size
+            has_own_inputs = prefix and self._settings.source_statistics
+            inputs = column.normalize(observations) if has_own_inputs else shared
+            seen = Activations([results[j][1] for j in parents])
+            lateral = functools.partial(column.add_lateral, seen)
+            results.append((column.run(inputs, own, ended, hook, lateral), seen))
+        return results
+
+
+@dataclasses.dataclass
+class Activations:
+    """What one column's layers have seen in a forward pass, by their names."""
+
+    parents: Sequence["Activations"]  # The same, of the columns that it reads.
+    inputs: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)
+    # A layer's own term, and its lateral's.
+    terms: dict[str, tuple[tf.Tensor, tf.Tensor]] = dataclasses.field(default_factory=dict)
+
+
+class LateralColumn(Column):
+    """A column whose layers also read what the same layers of earlier columns read."""
+
+    def __init__(
+        self, settings: TransferSettings, spec: EnvSpec, head: Head, initial: Initializers
+    ) -> None:
+        super().__init__(settings, spec, head, initial)
+        self._transfer, self._initial = settings, initial
+        self.adapters: dict[str, Adapter] = {}
+
+    def add_lateral(
+        self, seen: Activations, layer: Layer, x: tf.Tensor, own: tf.Tensor
+    ) -> tf.Tensor:
+        """Returns a layer's `own` output plus its adapter's, which the first call builds."""
+        name = _POLICY if layer is self.policy_head[-1] else layer.name
+        seen.inputs[name] = x
+        if not (seen.parents and self._transfer.has_lateral(name)):
+            return own
+        earlier = [parent.inputs[name] for parent in seen.parents]
+        if name not in self.adapters:
+            gain, shapes = POLICY_GAIN if name == _POLICY else 1.0, [h.shape for h in earlier]
+            self.adapters[name] = Adapter(layer, gain, shapes, self._transfer, self._initial)
+        lateral = self.adapters[name](earlier)
+        seen.terms[name] = own, lateral
+        return own + lateral
+
+
+class Adapter(Layer):
+    """U·relu(V·[scale_j·h_j]) of what the same layer reads in each earlier column j.
+
+    The result is linear, and is added to `layer`'s own before the activation. An LSTM has four of
+    those, so there it is added to the input.
+    """
+
+    def __init__(
+        self,
+        layer: Layer,
+        gain: float,
+        shapes: Sequence[tf.TensorShape],
+        settings: TransferSettings,
+        initial: Initializers,
+    ) -> None:
+        """`shapes` are those of the earlier columns' inputs to the layer."""
+        name = f"{layer.name}_lateral"
+        super().__init__(name=name)
+        first = keras.initializers.Constant(settings.lateral_scale)
+        self.scales = self.add_weight((len(shapes),), first, name="scales")
+        shape = shapes[0][1:]
+        self._flatten = settings.laterals == "single"
+        width = math.prod(shape) if self._flatten else shape[-1]
+        width = max(1, round(width * settings.adapter_width))
+        # On feature maps, Keras's own Dense is a 1x1 convolution.
+        self.v = keras.layers.Dense(
+            width, "relu", use_bias=False, kernel_initializer=initial(HIDDEN_GAIN), name=f"{name}_v"
+        )
+        if isinstance(layer, keras.layers.Conv2D):
+            self.u = keras.layers.Conv2D(
+                layer.filters,
+                layer.kernel_size,
+                layer.strides,
+                layer.padding,
+                use_bias=False,
+                kernel_initializer=initial(gain),
+                name=f"{name}_u",
+            )
+        else:
+            size = math.prod(shape) if isinstance(layer, keras.layers.LSTMCell) else layer.units
+            self.u = initial.dense(size, gain, f"{name}_u", use_bias=False)
+
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        scaled = [self.scales[j] * (flat(h) if self._flatten else h) for j, h in enumerate(inputs)]
+        return self.u(self.v(tf.concat(scaled, axis=-1)))
+
+
+def share(own: tf.Tensor, lateral: tf.Tensor) -> tf.Tensor:
+    """The lateral's part of a layer's input, from 0 to 1, by their norms."""
+    return tf.math.divide_no_nan(tf.norm(lateral), tf.norm(lateral) + tf.norm(own))
+
+
+def copied_heads(
+    settings: TransferSettings, weights: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Returns replacements for some of a new network's `weights`, if a column knows its task.
+
+    The new column then starts as that column's policy (after Rusu et al. 2017). A head's adapter is
+    U·relu(V·scale·x). Since relu(y) - relu(-y) = y, two of its hidden units can carry each output
+    of the earlier head. They learn on from there, like all the others.
+    """
+    columns, game = settings.frozen_columns(), _game(dataclasses.asdict(settings))
+    places = [j for j, column in enumerate(columns) if _game(column.settings) == game]
+    if not (places and settings.copy_heads and settings.lateral_scale) or settings.init_from:
+        return {}
+    place, copies = places[-1], dict[str, np.ndarray]()
+    for head in (columns[place].head["name"], "value"):
+        kernel, bias = (weights[f"{column_prefix(place)}{head}/{n}"] for n in ("kernel", "bias"))
+        v_name, u_name = (f"{head}_lateral_{part}/kernel" for part in "vu")
+        rows, size = kernel.shape
+        if u_name not in weights or weights[u_name].shape[1] != size:
+            continue
+        v, u = weights[v_name].copy(), np.zeros_like(weights[u_name])
+        if len(u) < 2 * size:
+            continue
+        v[:, : 2 * size] = 0
+        v[place * rows : (place + 1) * rows, : 2 * size] = np.hstack([kernel, -kernel])
+        u[: 2 * size] = np.vstack([np.eye(size), -np.eye(size)]) / abs(settings.lateral_scale)
+        own = np.zeros_like(weights[f"{head}/kernel"])
+        sign = np.float32(np.sign(settings.lateral_scale))
+        copies |= {v_name: sign * v, u_name: u, f"{head}/kernel": own, f"{head}/bias": bias}
+    return copies
+
+
+def _game(settings: Mapping[str, Any]) -> tuple[object, ...]:
+    """On a mirrored picture, or with other actions, a copied policy would be sure and wrong."""
+    flips = {"hflip", "vflip"} & set(syntax.variants(settings["variant"]))
+    return flips, *(settings[name] for name in ("env", "actions", "full_action_space"))

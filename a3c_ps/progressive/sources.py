@@ -1,0 +1,236 @@
+"""Reads earlier runs, for frozen columns and fine-tuning. Writes nothing. No TensorFlow here.
+
+A run keeps its frozen columns as one flat list. Each names the places of those that it reads, so
+any mixture of ordinary and progressive sources fits, and a column that two share is kept once.
+"""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from a3c_ps.config import syntax
+from a3c_ps.config.fields import stored_values
+from a3c_ps.config.resolve import settings_from
+from a3c_ps.config.settings import AgentSettings
+from a3c_ps.envs.base import EnvSpec
+from a3c_ps.errors import UsageError
+from a3c_ps.networks.config import Head
+from a3c_ps.progressive.config import FrozenColumn, TransferSettings, column_prefix
+from a3c_ps.ps.layout import CONSTANTS, POLICY, Tensors, prefixed, under, weights_of
+from a3c_ps.rundir import status
+from a3c_ps.rundir.checkpoints import Checkpoint, Checkpoints
+from a3c_ps.rundir.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_INPUT = "input/"  # The input statistics.
+_MEAN = f"{_INPUT}mean"
+_LARGE_OFFSET = 1.5  # In its own task, a network's inputs spread by 0.5 (images) or 1.
+_SHAPE = "the shape of an observation"
+
+
+class _Column(NamedTuple):
+    record: FrozenColumn
+    tensors: Tensors  # By the names that they have in a column of their own.
+
+
+class Inheritance(NamedTuple):
+    """What a new run takes from earlier ones."""
+
+    frozen: list[dict[str, Any]]  # For `TransferSettings.frozen`.
+    tensors: Tensors  # By their names in the new run's network.
+
+
+def check_logdir(settings: TransferSettings, logdir: Path) -> None:
+    """Refuses a new run's folder if it lies in one of the run's sources."""
+    for flag, path in _named_sources(settings):
+        if logdir.resolve().is_relative_to(syntax.expand_path(path).resolve()):
+            raise UsageError(
+                f"--logdir={logdir} would write to {path}, which {flag} reads. Choose another."
+            )
+
+
+def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
+    columns: list[_Column] = []
+    tensors: Tensors = {}
+    for flag, path in _named_sources(settings):
+        try:
+            *earlier, own = source = _read_source(path)
+            _check_fit(settings, spec, own, whole=flag == "--init_from")
+            if flag == "--init_from" and earlier and settings.columns:
+                raise UsageError("it has frozen columns, which come with it. Leave --columns out.")
+        except UsageError as error:
+            raise UsageError(f"{flag} cannot use {path}: {error}") from None
+        if flag == "--init_from":
+            tensors, source = own.tensors, earlier
+        _merge(columns, source)
+    frozen = []
+    for place, (record, weights) in enumerate(columns):
+        if settings.random_columns:
+            weights = prefixed(_INPUT, under(_INPUT, weights))
+        tensors = tensors | prefixed(column_prefix(place), weights)
+        untrained = record.random or settings.random_columns
+        frozen.append(dataclasses.asdict(record) | {"random": untrained})
+    return Inheritance(frozen, tensors)
+
+
+def fitting(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> Tensors:
+    """Those of `inherited` that replace a new network's `fresh` tensors."""
+    fits = {n: v for n, v in inherited.items() if n in fresh and v.shape == fresh[n].shape}
+    _warn_of_other_inputs(fits, fresh, settings)
+    for name in sorted((inherited | fresh).keys() - fits.keys()):
+        is_frozen = name.startswith("column_")
+        may_differ = re.match(r"(logits|means)|column/log_spread|\w+_lateral", name)
+        if (not settings.random_columns) if is_frozen else (settings.init_from and not may_differ):
+            raise UsageError(
+                f"A source does not fit the network in {name}. Has the code of "
+                f"--network={settings.network} changed since it was trained?"
+            )
+    return fits if settings.source_statistics else _without(_INPUT, fits)
+
+
+def earlier_run(
+    settings: AgentSettings, checkpoint: Checkpoint, place: int
+) -> tuple[AgentSettings, Checkpoint]:
+    """The run that a frozen column came from, as it was then."""
+    count = len(settings.frozen) if isinstance(settings, TransferSettings) else 0
+    if place == count:
+        return settings, checkpoint
+    if place > count:
+        raise UsageError(
+            f"--column={place} must be at most {count}: the run has {count or 'no'} frozen "
+            f"column{'s' * (count != 1)}, and its own comes last."
+        )
+    assert isinstance(settings, TransferSettings)
+    columns = _frozen_in(settings, checkpoint.tensors)
+    record, own = columns[place]
+    tensors = {
+        (CONSTANTS if n in record.constants else weights_of(POLICY)) + n: own[n] for n in own
+    }
+    frozen = []
+    for new, old in enumerate(record.parents):
+        parents = [record.parents.index(parent) for parent in columns[old].record.parents]
+        frozen.append(dataclasses.asdict(columns[old].record) | {"parents": parents})
+        tensors |= prefixed(CONSTANTS + column_prefix(new), columns[old].tensors)
+    progress = dataclasses.replace(checkpoint.progress, steps=record.steps)
+    return settings_from(record.settings | {"frozen": frozen}), Checkpoint(progress, tensors)
+
+
+def _without(prefix: str, tensors: Tensors) -> Tensors:
+    return {name: value for name, value in tensors.items() if not name.startswith(prefix)}
+
+
+def _warn_of_other_inputs(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> None:
+    if not settings.source_statistics or settings.input_norm != "standardize":
+        return
+    for prefix in (n.removesuffix(_MEAN) for n in inherited if n.endswith(_MEAN)):
+        offsets = (fresh[_MEAN] - inherited[prefix + _MEAN]) * inherited[f"{prefix}{_INPUT}scale"]
+        if (size := np.sqrt(np.mean(np.square(offsets)))) > _LARGE_OFFSET:
+            log.warning(
+                "This task's inputs are %.1f off centre for %s, which can drown what it has "
+                "learnt. Consider --nosource_statistics.",
+                size,
+                prefix.strip("/").replace("_", " ") or "--init_from",
+            )
+
+
+def _named_sources(settings: TransferSettings) -> Iterator[tuple[str, str]]:
+    yield from (("--columns", path) for path in syntax.paths(settings.columns))
+    if settings.init_from:
+        yield "--init_from", settings.init_from
+
+
+def _read_source(path: str) -> list[_Column]:
+    """A finished run's columns, with its own last."""
+    folder = RunFolder(path)
+    config = folder.read_config()
+    if config is None:
+        raise UsageError("it holds no run." if folder.path.exists() else "there is no such folder.")
+    settings = config.settings
+    if not isinstance(settings, TransferSettings):
+        raise UsageError(f"its agent is {settings.agent}, which has no actor-critic network.")
+    checkpoint = Checkpoints(folder, config.run_id).newest()
+    if checkpoint is None or not checkpoint.progress.updates:
+        raise UsageError("it is unfinished, with no checkpoint of trained weights yet.")
+    progress = checkpoint.progress
+    at_limit = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
+    if not at_limit and status.read_status(folder)["state"] != status.FINISHED:
+        raise UsageError(
+            f"it is unfinished, at step {progress.steps:,}. Let it finish, or end it there: with "
+            f"`a3c-ps stop` if it runs, else by resuming it with --max_steps={progress.steps}."
+        )
+    constants = under(CONSTANTS, checkpoint.tensors)
+    tensors = under(weights_of(POLICY), checkpoint.tensors)
+    constants = {name: value for name, value in constants.items() if name.count("/") == 1}
+    tensors |= constants
+    name = "logits" if "logits/bias" in tensors else "means"
+    record = FrozenColumn(
+        run_id=config.run_id,
+        steps=progress.steps,
+        random=False,
+        settings={k: v for k, v in stored_values(settings).items() if k != "frozen"},
+        head=Head(name, len(tensors[f"{name}/bias"]))._asdict(),
+        constants=sorted(constants),
+        parents=list(range(len(settings.frozen))),
+    )
+    return [*_frozen_in(settings, checkpoint.tensors), _Column(record, tensors)]
+
+
+def _frozen_in(settings: TransferSettings, tensors: Tensors) -> list[_Column]:
+    return [
+        _Column(record, under(CONSTANTS + column_prefix(place), tensors))
+        for place, record in enumerate(settings.frozen_columns())
+    ]
+
+
+def _merge(columns: list[_Column], more: list[_Column]) -> None:
+    """Appends those of `more` that are new, with their parents' new places."""
+    places: list[int] = []
+    for record, tensors in more:
+        same = (i for i, known in enumerate(columns) if _is_same(known, _Column(record, tensors)))
+        places.append(next(same, len(columns)))
+        if places[-1] == len(columns):
+            parents = [places[parent] for parent in record.parents]
+            columns.append(_Column(dataclasses.replace(record, parents=parents), tensors))
+
+
+def _is_same(first: _Column, second: _Column) -> bool:
+    """Random columns of one source differ from run to run, so the weights decide."""
+    pairs = ((value, second.tensors.get(name, ())) for name, value in first.tensors.items())
+    return first.record.run_id == second.record.run_id and all(np.array_equal(*p) for p in pairs)
+
+
+def _check_fit(settings: TransferSettings, spec: EnvSpec, source: _Column, whole: bool) -> None:
+    """Columns must have the same layers. With `whole`, those must also compute the same."""
+    theirs = settings_from(source.record.settings)
+    assert isinstance(theirs, TransferSettings)
+    there, here = (_structure(s, whole, settings.source_statistics) for s in (theirs, settings))
+    there[_SHAPE] = (source.record.settings["frame_stack"], *source.tensors[_MEAN].shape)
+    here[_SHAPE] = spec.shape
+    if whole and source.record.parents:
+        for name in ("laterals", "adapter_width"):
+            there[f"--{name}"], here[f"--{name}"] = getattr(theirs, name), getattr(settings, name)
+    differences = [
+        f"{k} is {there[k]} there and {here[k]} here" for k in here if there[k] != here[k]
+    ]
+    if differences:
+        raise UsageError("; ".join(differences) + ".")
+
+
+def _structure(settings: TransferSettings, whole: bool, own_inputs: bool) -> dict[str, object]:
+    architecture = settings.architecture()
+    names = ["network", "lstm", "shared_torso", "head_size"]
+    if whole or not own_inputs:
+        names += ["input_norm", "input_scale", "input_clip", "frame_differences"]
+    names += ["layer_norm"] * whole
+    structure = {f"--{name}": getattr(settings, name) for name in names} | {
+        "--conv_padding": architecture.padding,
+        "--dense_sizes": ",".join(map(str, architecture.dense)),
+        "--lstm_size": settings.lstm_size if settings.lstm else None,
+    }
+    return structure | ({"--dense_activation": architecture.dense_activation} if whole else {})

@@ -1,0 +1,1 @@
+"""The store on the parameter servers. It knows nothing of reinforcement learning."""

@@ -1,0 +1,235 @@
+"""All that an agent shares, in either home.
+
+A weight group on its shards: one flat vector cut into equal parts, with slots beside each.
+
+Update rules that run where the weights are, as TensorFlow's fused kernels.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from a3c_ps.config.settings import OptimizerSettings
+from a3c_ps.errors import DivergedError
+from a3c_ps.ps.backends import StoreBackend
+from a3c_ps.ps.control import Control, Reply, when
+from a3c_ps.ps.layout import (
+    CONSTANTS,
+    SLOTS,
+    TABLES,
+    Group,
+    Layout,
+    State,
+    Tensors,
+    from_tensors,
+    prefixed,
+    to_tensors,
+)
+from a3c_ps.ps.mailboxes import Ensemble, Mailbox, Queue
+
+
+class Store:
+    def __init__(self, control: Control, layout: Layout) -> None:
+        self.control = control
+        self.groups = {name: SharedGroup(control, name, g) for name, g in layout.groups.items()}
+        self._constants = {
+            name: control.backend.variable(0, CONSTANTS + name, shape, dtype)
+            for dtype, shapes in ((tf.float32, layout.constants), (tf.uint8, layout.images))
+            for name, shape in shapes.items()
+        }
+        self._read_constants = control.backend.function(
+            0, lambda: {name: variable.read_value() for name, variable in self._constants.items()}
+        )
+        self.tables = {name: Table(control.backend, name, s) for name, s in layout.tables.items()}
+        self.ensembles = {name: Ensemble(control, name, g) for name, g in layout.ensembles.items()}
+        self.mailboxes = {name: Mailbox(control, name) for name in layout.mailboxes}
+        self.queues = {name: Queue(control.backend, name, n) for name, n in layout.queues.items()}
+
+    def constants(self) -> Tensors:
+        return dict(self._read_constants())
+
+    def read(self) -> Tensors:
+        """Every tensor that a checkpoint holds."""
+        tensors = prefixed(CONSTANTS, self.constants())
+        for group in self._weights():
+            tensors |= group.read()
+        return tensors | {TABLES + name: table.read() for name, table in self.tables.items()}
+
+    def write(self, tensors: Mapping[str, np.ndarray]) -> None:
+        for group in self._weights():
+            group.write(tensors)
+        for name, table in self.tables.items():
+            table.write(tensors.get(TABLES + name, np.zeros(table.shape, np.int64)))
+        for name, variable in self._constants.items():
+            value = tf.constant(tensors[CONSTANTS + name])
+            with self.control.backend.on(0):
+                variable.assign(value)
+
+    def _weights(self) -> list["SharedGroup | Ensemble"]:
+        return [*self.groups.values(), *self.ensembles.values()]
+
+
+class Table:
+    """Whole on the last ps, since the first has the reports."""
+
+    def __init__(self, backend: StoreBackend, name: str, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        shard, spec = backend.shards - 1, tf.TensorSpec(shape, tf.int64)
+        variable = backend.variable(shard, TABLES + name, shape, tf.int64)
+
+        def write(new: tf.Tensor) -> None:
+            variable.assign(new)
+
+        self.add = backend.function(shard, lambda more: variable.assign_add(more), spec)
+        self.read = backend.function(shard, lambda: variable.read_value())
+        self.write = backend.function(shard, write, spec)
+
+
+class SharedGroup:
+    def __init__(self, control: Control, name: str, group: Group) -> None:
+        self._name = name
+        self._group = group
+        self.counted = group.counted
+        count = control.backend.shards
+        edges = [group.size * shard // count for shard in range(count + 1)]
+        self._shards = [
+            _Shard(control, shard, name, group, slice(*ends))
+            for shard, ends in enumerate(itertools.pairwise(edges))
+        ]
+
+    def pull(self) -> np.ndarray:
+        return np.concatenate([shard.pull() for shard in self._shards])
+
+    def pull_average(self) -> np.ndarray:
+        return np.concatenate([shard.pull_average() for shard in self._shards])
+
+    def push(
+        self, gradients: np.ndarray, learning_rate: float, steps: int, message: str
+    ) -> tuple[np.ndarray, Reply]:
+        """Applies [gradients, size] gradients and returns fresh weights, in one call per shard.
+
+        Shard 0 also counts the work and takes the message. It goes last, so an update is counted
+        only when every shard has applied it.
+        """
+        require_finite(gradients, "A gradient")
+        first, *others = self._shards
+        results = [shard.push(gradients[:, shard.part], learning_rate) for shard in others]
+        parts, is_whole = [part for part, _ in results], all(applied for _, applied in results)
+        weights, row = first.push(gradients[:, first.part], learning_rate, steps, message, is_whole)
+        return np.concatenate([weights, *parts]) if parts else weights, Reply(row)
+
+    def read(self) -> Tensors:
+        """Whole, named tensors, which do not depend on the number of shards."""
+        vectors, counts = zip(*(shard.read() for shard in self._shards), strict=True)
+        state = State(np.concatenate(vectors, axis=1), int(counts[0]))
+        return to_tensors(self._name, self._group, state)
+
+    def write(self, tensors: Mapping[str, np.ndarray]) -> None:
+        vectors, updates = from_tensors(self._name, self._group, tensors)
+        for shard in self._shards:
+            shard.write(vectors[:, shard.part], updates)
+
+
+class _Shard:
+    def __init__(self, control: Control, index: int, name: str, group: Group, part: slice) -> None:
+        backend, size = control.backend, part.stop - part.start
+        self.part = part
+        self._control, self._index, self._group = control, index, group
+        # The weights, then each gradient's slots, then the average if there is one.
+        vectors = 1 + group.gradients * len(SLOTS[group.optimizer.optimizer])
+        vectors += group.average_decay is not None
+        self._vectors = [
+            backend.variable(index, f"{name}/{i}", (size,), tf.float32) for i in range(vectors)
+        ]
+        self._count = backend.variable(index, f"{name}/count", (), tf.int64)
+        number = tf.TensorSpec((), tf.int64)
+        update = [tf.TensorSpec((group.gradients, size)), tf.TensorSpec(())]
+        report = [] if index else [number, tf.TensorSpec((), tf.string), tf.TensorSpec((), tf.bool)]
+        halved = group.optimizer.half_wire
+        self.push = backend.function(index, self._push_op, *update, *report, halved=halved)
+        self.pull = backend.function(index, lambda: self._vectors[0].read_value())
+        self.pull_average = backend.function(index, lambda: self._vectors[-1].read_value())
+        self.read = backend.function(index, self._read_op)
+        self.write = backend.function(index, self._write_op, tf.TensorSpec((vectors, size)), number)
+
+    def _push_op(self, gradients: tf.Tensor, rate: tf.Tensor, *report: tf.Tensor) -> object:
+        weights, *slots = self._vectors
+        each = len(SLOTS[self._group.optimizer.optimizer])
+        # To unstack a single row would copy it.
+        rows = tf.unstack(gradients) if self._group.gradients > 1 else [tf.squeeze(gradients, 0)]
+
+        def apply() -> None:
+            count = self._count.assign_add(1)
+            for i, gradient in enumerate(rows):
+                own = slots[i * each : (i + 1) * each]
+                apply_gradient(self._group.optimizer, weights, own, gradient, rate, count)
+            if self._group.average_decay is not None:
+                average = self._vectors[-1]
+                gap = average.read_value() - weights.read_value()
+                average.assign_sub((1 - self._group.average_decay) * gap)
+
+        def push(ready: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            if not report:
+                applied = when(ready, apply)
+                return weights.read_value(), applied
+            steps, message, others_applied = report
+            applied, counted = when(ready & others_applied, apply), int(self._group.counted)
+            return weights.read_value(), self._control.report_op(applied, steps, counted, message)
+
+        return self._control.fenced_op(self._index, push)
+
+    def _read_op(self) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.stack([vector.read_value() for vector in self._vectors]), self._count.read_value()
+
+    def _write_op(self, vectors: tf.Tensor, count: tf.Tensor) -> None:
+        for variable, value in zip(self._vectors, tf.unstack(vectors), strict=True):
+            variable.assign(value)
+        self._count.assign(count)
+
+
+def apply_gradient(
+    settings: OptimizerSettings,
+    weights: tf.Variable,
+    slots: Sequence[tf.Variable],
+    gradient: tf.Tensor,
+    learning_rate: tf.Tensor,
+    count: tf.Tensor,
+) -> None:
+    """One update. `slots` are in the order of `SLOTS`; `count` numbers the updates from 1."""
+    shared = {"var": weights.handle, "use_locking": settings.use_locking}
+    if settings.optimizer == "adam":
+        power = tf.cast(count, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            m=slots[0].handle,
+            v=slots[1].handle,
+            beta1_power=settings.adam_beta1**power,
+            beta2_power=settings.adam_beta2**power,
+            lr=learning_rate,
+            beta1=float(settings.adam_beta1),
+            beta2=float(settings.adam_beta2),
+            epsilon=float(settings.optimizer_epsilon),
+            grad=gradient,
+            **shared,
+        )
+    elif settings.optimizer == "rmsprop":
+        tf.raw_ops.ResourceApplyRMSProp(
+            ms=slots[0].handle,
+            mom=slots[1].handle,
+            lr=learning_rate,
+            rho=float(settings.rmsprop_decay),
+            momentum=float(settings.rmsprop_momentum),
+            epsilon=float(settings.optimizer_epsilon),
+            grad=gradient,
+            **shared,
+        )
+    else:
+        tf.raw_ops.ResourceApplyGradientDescent(alpha=learning_rate, delta=gradient, **shared)
+
+
+def require_finite(values: np.ndarray, what: str) -> None:
+    if not np.isfinite(values).all():
+        raise DivergedError(
+            f"{what} is not finite, and was not shared: try a lower --learning_rate"
+        )

@@ -1,0 +1,1 @@
+"""Reports on runs: the numbers, and the page that shows them."""

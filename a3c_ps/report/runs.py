@@ -1,0 +1,191 @@
+"""Finds runs, and sorts them into groups that differ only in their seeds.
+
+A group's curves: the mean over its runs, and the band from the least to the most.
+
+A report's numbers as CSV.
+"""
+
+import csv
+import dataclasses
+import functools
+import io
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from a3c_ps.config.fields import values_of
+from a3c_ps.config.settings import AgentSettings, ChiefSettings
+from a3c_ps.config.syntax import expand_path
+from a3c_ps.errors import UsageError
+from a3c_ps.rundir import files, status
+from a3c_ps.rundir.folder import RunFolder
+
+_DEPTHS = ("*", "*/*", "*/*/*")
+# These change no learning curve.
+_UNGROUPED = {"seed", *values_of(ChiefSettings(), ChiefSettings)}
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.folder = RunFolder(path)
+        self.name = str(path)
+        self.settings: AgentSettings = self.folder.require_config().settings
+        self.flags = values_of(self.settings, type(self.settings))
+        self.status = status.current_status(self.folder)
+
+    @functools.cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        return list(files.read_rows(self.folder.metrics))
+
+    @functools.cached_property
+    def evals(self) -> list[dict[str, Any]]:
+        key = self.settings.measure.key
+        return [row for row in files.read_rows(self.folder.evals) if key in row]
+
+    @functools.cached_property
+    def restarts(self) -> list[dict[str, Any]]:
+        """The events at which a task, or the whole run, started again."""
+        kinds = ("load", "adopt", "rejoin")
+        events = files.read_rows(self.folder.events)
+        return [row for row in events if row["event"] in kinds and "steps" in row][1:]
+
+
+@dataclasses.dataclass(frozen=True)
+class RunGroup:
+    name: str  # A letter.
+    label: str  # The flags that tell it from the other groups.
+    runs: Sequence[Run]
+
+
+def find_runs(paths: Sequence[str]) -> list[Run]:
+    """A path names a run, a folder with runs in it, or several of those with commas between."""
+    found: dict[Path, Path] = {}
+    for text in paths:
+        for part in [text] if RunFolder(text).path.exists() else filter(None, text.split(",")):
+            path = expand_path(part.strip())
+            below = (
+                p.parent for depth in _DEPTHS for p in sorted(path.glob(f"{depth}/checkpoints"))
+            )
+            runs = [path] if (path / "config.json").exists() else list(below)
+            runs = [each for each in runs if (each / "config.json").exists()]
+            if not runs:
+                raise UsageError(f"{path} holds no run. Give the --logdir that training printed.")
+            found |= {each.resolve(): each for each in runs}
+    return [Run(path) for path in found.values()]
+
+
+def differing_flags(runs: Sequence[Run]) -> list[str]:
+    """Those that two runs both have, with different values."""
+    names = {name: None for run in runs for name in run.flags}
+    return [n for n in names if len({str(run.flags[n]) for run in runs if n in run.flags}) > 1]
+
+
+def group_runs(runs: Sequence[Run]) -> list[RunGroup]:
+    by_flags: dict[str, list[Run]] = {}
+    for run in runs:
+        key = {name: value for name, value in run.flags.items() if name not in _UNGROUPED}
+        by_flags.setdefault(json.dumps(key, sort_keys=True), []).append(run)
+    groups = []
+    for number, members in enumerate(by_flags.values()):
+        first = members[0].flags
+        # Another agent, preset or environment brings many other defaults along.
+        family = [
+            r for r in runs if all(r.flags[k] == first[k] for k in ("agent", "preset", "env"))
+        ]
+        names = ["agent", "env", *["preset"] * (first["preset"] != "default")]
+        names += [name for name in differing_flags(family) if name not in _UNGROUPED]
+        label = " ".join(f"{name}={shown(first[name]) or 'none'}" for name in names)
+        letter = chr(ord("A") + number % 26) + str(number // 26 or "")
+        groups.append(RunGroup(letter, label, members))
+    return groups
+
+
+def shown(value: object) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+_POINTS = 200
+AXES = ("steps", "seconds")
+
+
+class Curve(NamedTuple):
+    group: RunGroup
+    task: str
+    measure: str  # "score", "steps_per_second", or the name of the agent's `Measure`.
+    axis: str
+    x: np.ndarray
+    runs: np.ndarray  # How many of them have reached each x.
+    mean: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+
+
+def curves_of(groups: Sequence[RunGroup]) -> list[Curve]:
+    curves = []
+    for group in groups:
+        series: dict[tuple[str, str], list[np.ndarray]] = {}
+        for run in group.runs:
+            for key, rows in _series(run):
+                if rows:
+                    series.setdefault(key, []).append(np.array(rows, float))
+        for (task, measure), runs in series.items():
+            for column, axis in enumerate(AXES):
+                band = _band([rows[:, [column, -1]] for rows in runs])
+                curves.append(Curve(group, task, measure, axis, *band))
+    return curves
+
+
+def _series(run: Run) -> Iterator[tuple[tuple[str, str], list[tuple[float, ...]]]]:
+    """Rows of steps, seconds and a value, by task and measure."""
+
+    def rows(source: list[dict[str, Any]], values: list[Any]) -> list[tuple[float, ...]]:
+        pairs = zip(source, values, strict=True)
+        return [(row["steps"], row["seconds"], value) for row, value in pairs if value is not None]
+
+    for task, own in run.settings.tasks().items():
+        name, evals = task or own.env, [row for row in run.evals if row.get("game", "") == task]
+        scores = [row.get("scores", {}).get(task) if task else row["score"] for row in run.metrics]
+        yield (name, "score"), rows(run.metrics, scores)
+        yield (name, own.measure.name), rows(evals, [row[own.measure.key] for row in evals])
+    speeds = [row["steps_per_second"] or None for row in run.metrics]
+    yield ("", "steps_per_second"), rows(run.metrics, speeds)
+
+
+def _band(runs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    x = np.unique(np.concatenate([rows[:, 0] for rows in runs]))
+    if len(x) > _POINTS:
+        x = x[np.linspace(0, len(x) - 1, _POINTS).round().astype(int)]
+    table = np.array([np.interp(x, rows[:, 0], rows[:, 1], np.nan, np.nan) for rows in runs])
+    summaries = (summary(table, axis=0) for summary in (np.nanmean, np.nanmin, np.nanmax))
+    return x, np.isfinite(table).sum(axis=0), *summaries
+
+
+_COLUMNS = ("group", "settings", "game", "measure", "axis", "x", "runs", "mean", "min", "max")
+
+
+def as_csv(groups: Sequence[RunGroup]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for group, task, measure, axis, *numbers in curves_of(groups):
+        for row in zip(*numbers, strict=True):
+            names = group.name, group.label, _as_text(task), measure, axis
+            writer.writerow([*names, *(f"{number:.12g}" for number in row)])
+    for group in groups:
+        totals = {
+            "total_steps": [run.status["steps"] for run in group.runs],
+            "total_seconds": [run.status["seconds"] for run in group.runs],
+            "restarts": [len(run.restarts) for run in group.runs],
+        }
+        for measure, values in totals.items():
+            summary = len(values), f"{sum(values) / len(values):.12g}", min(values), max(values)
+            writer.writerow([group.name, group.label, "", measure, "", "", *summary])
+    return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would take some names for formulas."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name

@@ -1,1 +1,0 @@
-"""Reports on runs: the numbers, and the page and the table that show them."""

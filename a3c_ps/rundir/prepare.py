@@ -1,0 +1,208 @@
+"""Takes a run folder for training: checks everything first, then locks, resets and records.
+
+live.flags: the settings that a user may change by editing a file while a run goes on.
+"""
+
+import dataclasses
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from a3c_ps.config.fields import Field, fields_of
+from a3c_ps.config.options import FolderOptions
+from a3c_ps.config.resolve import default_logdir, resolve
+from a3c_ps.config.settings import AgentSettings, scheduled
+from a3c_ps.config.syntax import read_flagfile
+from a3c_ps.errors import UsageError, suggest
+from a3c_ps.rundir import files, status
+from a3c_ps.rundir.checkpoints import Checkpoints
+from a3c_ps.rundir.folder import FolderLock, Run, RunConfig, RunFolder
+
+log = logging.getLogger(__name__)
+
+_TOPOLOGY = ("ps", "workers")
+_DIGEST_PREFIX = "flags:"
+
+
+def open_run(
+    given: Mapping[str, Any],
+    options: FolderOptions,
+    check: Callable[[AgentSettings], None] = lambda settings: None,
+    wait_for_lock: Callable[[RunFolder], FolderLock] | None = None,
+    by_scheduler: bool = False,
+) -> Run:
+    """Raises UsageError before anything on disk has changed.
+
+    Args:
+        given: the settings that the user named.
+        options: which folder, and whether to start over.
+        check: a slow check, which runs once the settings have passed.
+        wait_for_lock: takes over when another process has the folder; by default that is an error.
+        by_scheduler: a scheduler may repeat this command. So its --reset acts only the first time,
+            and a run that was finishing after `a3c-ps stop` goes on finishing.
+    """
+    folder = RunFolder(options.logdir or default_logdir(given))
+    stored = folder.read_config()
+    if stored is None and (foreign := folder.own_files()):
+        raise UsageError(
+            f"{folder.path} holds no run, but has {foreign[0].relative_to(folder.path)}, which a "
+            "run would overwrite. Choose another --logdir."
+        )
+    repeated = bool(options.reset and by_scheduler and stored and _has_reset(given, stored))
+    resumed = None if options.reset and not repeated else stored
+    edits = read_edits(folder.live_flags, resumed.settings) if resumed else {}
+    settings, protocols = resolve({**edits, **given}, resumed.settings if resumed else None)
+    if resumed:
+        config = dataclasses.replace(resumed, settings=settings)
+    else:
+        settings = settings.with_input_files(folder.path)
+        reset_by = _digest(given) if options.reset and by_scheduler else ""
+        config = RunConfig(settings, reset_by=reset_by, replaces=stored.run_id if stored else "")
+    check(settings)
+
+    lock = folder.try_lock()
+    if lock is None:
+        if wait_for_lock is None:
+            raise UsageError(
+                f"Another run is using {folder.path}. End it with `a3c-ps stop`, or choose "
+                "another --logdir."
+            )
+        lock = wait_for_lock(folder)
+    if folder.read_config() != stored:  # Its last holder changed it meanwhile.
+        lock.close()
+        return open_run(given, options, check, wait_for_lock, by_scheduler)
+
+    is_stopping = by_scheduler and config == stored and _is_stopping(folder)
+    try:
+        checkpoint = Checkpoints(folder, config.run_id).to_resume() if resumed else None
+        _prepare(folder, config, stored, resumed is not None, is_stopping)
+    except BaseException:
+        lock.close()
+        raise
+
+    log.info("%s %s.", "Resuming" if resumed else "Starting", folder.path)
+    if repeated:
+        log.info("This command has reset the folder before, so --reset is not repeated.")
+    for protocol in protocols:
+        log.info("%s.", protocol)
+    if resumed:
+        folder.record_changes(resumed.settings, settings)
+    if is_stopping:
+        return Run(folder, config, lock, "stop")
+    limit_met = None
+    if checkpoint:
+        progress = checkpoint.progress
+        limit_met = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
+        position = progress.timeline.progress(progress.steps)
+        if not limit_met and not scheduled(1, settings.learning_rate_schedule, position):
+            log.warning("The learning rate's schedule stands at 0. Give another, to learn on.")
+    for warning in (
+        [] if limit_met else settings.warnings(checkpoint.progress.steps if checkpoint else 0)
+    ):
+        log.warning("Warning: %s", warning)
+    if limit_met:
+        log.info("The run has reached its --%s. Raise that to train on.", limit_met)
+        status.write_status(folder, status.FINISHED, reason=limit_met)
+    else:
+        status.announce_start(folder)
+    return Run(folder, config, lock, limit_met)
+
+
+def _is_stopping(folder: RunFolder) -> bool:
+    """The chief deletes a request to stop only after the run's last evaluation."""
+    is_finished = status.read_status(folder)["state"] == status.FINISHED
+    return is_finished and os.path.exists(folder.stop_request)
+
+
+def _prepare(
+    folder: RunFolder, config: RunConfig, stored: RunConfig | None, resumes: bool, is_stopping: bool
+) -> None:
+    try:
+        for path in folder.own_files():
+            is_stale_request = path == folder.stop_request and not is_stopping
+            if not resumes or files.PARTIAL in path.name or is_stale_request:
+                path.unlink()
+        if config != stored:
+            files.retrying(lambda: folder.write_config(config))
+        folder.make_directories()
+        write_live_flags(folder.live_flags, config.settings)
+        folder.claim(config.run_id)
+    except OSError as error:
+        raise UsageError(f"--logdir={folder.path} cannot be written: {error.strerror}.") from None
+
+
+def _digest(given: Mapping[str, Any]) -> str:
+    """Identifies a chief's command, wherever its tasks run and however many they are."""
+    flags = sorted((name, value) for name, value in given.items() if name not in _TOPOLOGY)
+    return _DIGEST_PREFIX + hashlib.sha256(repr(flags).encode()).hexdigest()
+
+
+def _has_reset(given: Mapping[str, Any], stored: RunConfig) -> bool:
+    """Tells whether the stored run began with this very command's --reset."""
+    if not stored.reset_by or stored.reset_by.startswith(_DIGEST_PREFIX):
+        return stored.reset_by == _digest(given)
+    # The first release's digest depends on the ps addresses, so the flags themselves are compared.
+    if given.get("agent", stored.settings.agent) != stored.settings.agent:
+        return False
+    fields = fields_of(type(stored.settings))
+    flags = {n: v for n, v in given.items() if n not in _TOPOLOGY and not fields[n].rule.live}
+    try:
+        return resolve(flags, stored.settings)[0] == stored.settings
+    except UsageError:
+        return False
+
+
+_HEADING = "# Edit and save, and the run takes the new values up. Each is scaled by its schedule.\n"
+
+
+def write_live_flags(path: Path, settings: AgentSettings) -> None:
+    lines = [f"--{name}={getattr(settings, name)}\n" for name in _live_fields(settings)]
+    with files.tolerating(path.name), files.replacing(path, durable=False) as file:
+        file.write("".join([_HEADING, *lines]).encode())
+
+
+def read_edits(path: Path, settings: AgentSettings) -> dict[str, Any]:
+    """How the file differs from `settings`. A bad edit is a warning, and changes nothing."""
+    fields, edits = _live_fields(settings), {}
+    try:
+        for argument in read_flagfile(path) if os.path.isfile(path) else ():
+            flag, _, text = argument.partition("=")
+            name = flag.lstrip("-").replace("-", "_").lower()
+            if name not in fields:
+                hint = suggest(name, fields, "--") or f" These can: {', '.join(fields)}."
+                raise UsageError(f"{flag} cannot change while the run goes on.{hint}")
+            edits[name] = fields[name].parse(text)
+    except UsageError as error:
+        log.warning("Ignoring the edit of %s: %s", path, error)
+        return {}
+    return {name: value for name, value in edits.items() if value != getattr(settings, name)}
+
+
+@dataclasses.dataclass
+class LiveFlags:
+    """Watches the file."""
+
+    folder: RunFolder
+    _seen: object = None
+    _handled: object = None
+
+    def poll(self, settings: AgentSettings) -> dict[str, Any]:
+        """New edits, once the file has stood still from one call to the next."""
+        try:
+            path = self.folder.live_flags
+            stat = path.stat()
+        except OSError:
+            return {}
+        stamp, before = (stat.st_mtime_ns, stat.st_size), self._seen
+        self._seen = stamp
+        if stamp != before or stamp == self._handled:
+            return {}
+        self._handled = stamp
+        return read_edits(path, settings)
+
+
+def _live_fields(settings: AgentSettings) -> dict[str, Field]:
+    return {name: field for name, field in fields_of(type(settings)).items() if field.rule.live}

@@ -1,1 +1,0 @@
-"""Opens a run, to train it or to use it."""
