@@ -23,7 +23,7 @@ OLD_NAMES: dict[str, tuple[list[str], dict[str, str]]] = {
     ),
     "agents.game_agent": (["compat.agents"], {}),
     "agents.player": (["compat.agents", "agents.interface"], {"Graph": "InferenceGraph"}),
-    "agents.policy_agent": (["agents.actor_critic"], {"PolicyAgent": "ActorCriticAgent"}),
+    "agents.policy_agent": (["compat.agents"], {}),
     "agents.random_play": (["agents.gym_agent"], {}),
     "agents.setup": (["compat.settings"], {}),
     "cluster": ([], {}),

@@ -8,8 +8,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from a3c_ps.agents import gym_agent, interface
-from a3c_ps.agents.interface import EnvAdapter, Export, InferenceGraph, InferencePolicy
+from a3c_ps.agents import actor_critic, gym_agent, interface
+from a3c_ps.agents.interface import (
+    EnvAdapter,
+    EvaluationRequest,
+    Export,
+    InferenceGraph,
+    InferencePolicy,
+    Row,
+    WorkerContext,
+)
 from a3c_ps.ps import layout
 from a3c_ps.ps.layout import Group, Shapes, Tensors
 
@@ -49,7 +57,19 @@ class Player(abc.ABC):
         return {}
 
 
-class GameAgent(gym_agent.GymAgent[gym_agent.SettingsT]):
+class _Work(abc.ABC):
+    @abc.abstractmethod
+    def work(self, job: WorkerContext) -> None: ...
+
+
+class PolicyAgent(_Work, actor_critic.ActorCriticAgent[actor_critic.SettingsT]):
+    pass
+
+
+class GameAgent(_Work, gym_agent.GymAgent[gym_agent.SettingsT]):
+    def evaluate(self, trial: EvaluationRequest) -> Row:
+        return super().evaluate(trial)
+
     @abc.abstractmethod
     def player(self, game: str = "") -> Player: ...
 
@@ -90,7 +110,10 @@ class Pilot(abc.ABC):
     def act(self, observation: Any, random: np.random.Generator) -> Any: ...
 
 
-class Agent(interface.Agent[interface.SettingsT]):
+class Agent(_Work, interface.Agent[interface.SettingsT]):
+    @abc.abstractmethod
+    def evaluate(self, trial: EvaluationRequest) -> Row: ...
+
     @abc.abstractmethod
     def pilot(self, tensors: Tensors, game: str = "") -> Pilot: ...
 

@@ -203,12 +203,11 @@ def check_margins(name, answers, scratch):
 
 def flags(logdir):
     """By command and agent, lists of flags that the release takes together."""
-    from a3c_ps.config.kubernetes import KubernetesOptions
-    from a3c_ps.config.registry import AGENTS
-
     from a3c_ps.cli import eval as evaluate
     from a3c_ps.cli import export, paint, play, report
     from a3c_ps.config import options, reading
+    from a3c_ps.config.kubernetes import KubernetesOptions
+    from a3c_ps.config.registry import AGENTS
 
     readers = {
         "eval": evaluate._OPTIONS,
@@ -244,7 +243,6 @@ def flags(logdir):
 def flag_lines(classes, aliases):
     """Every flag with each of its choices, every switch turned off, and then each old name."""
     from a3c_ps.config.aliases import Alias
-
     from a3c_ps.config.fields import fields_of
 
     fields = {name: field for cls in classes for name, field in fields_of(cls).items()}
@@ -278,7 +276,6 @@ def flag_lines(classes, aliases):
 def samples(field):
     """Values that a flag takes."""
     from a3c_ps.config.architectures import ARCHITECTURES, network_name
-
     from a3c_ps.config.syntax import VARIANTS, variants
 
     if field.name in SAMPLES:

@@ -79,9 +79,9 @@ def test_a_run_exports_the_outputs_that_it_did(name):
     if name == "a3c_lstm":
         protocol = read_json(DATA / "export/protocol.json")
         del protocol["versions"]
-        if "summary" in protocol:  # This sentence is for people, and one word of it has changed.
-        protocol = protocol | {"summary": protocol["summary"].replace("games cut", "episodes cut")}
-    assert_holds(read_json(export / "protocol.json"), protocol, "protocol.json")
+        # This sentence is for people, and one word of it has changed.
+        protocol["summary"] = protocol["summary"].replace("games cut", "episodes cut")
+        assert_holds(read_json(export / "protocol.json"), protocol, "protocol.json")
 
 
 @pytest.mark.parametrize("name", RUNS)
