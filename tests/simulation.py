@@ -514,8 +514,10 @@ class World(logging.Handler):
         self.note(f"exit {code}")
         is_explained = self.strikes(self.lasting) and LASTING_FAULTS[self.lasting] in self._said()
         if code == Exit.USAGE or (code == Exit.FAILED and not is_explained):
-            # A command cannot find a folder that moves while it starts.
-            excuses = {"io error", "full disk", *["move"] * (code == Exit.USAGE)}
+            excuses = {"io error", "full disk"}
+            # A start cannot find a folder that moves at that moment, which may be a last strike.
+            if code == Exit.USAGE or self.strikes(self.lasting):
+                excuses.add("move")
             require(excuses & set(self.faults), "a run fails only for a cause that it names")
             self.excuse()
             return True

@@ -283,7 +283,6 @@ class Chief:
         self._control.mark(Phase.FINISHED, self._generation.id)
         if self._settings.eval_every and not self._was_finished:
             self._evaluator.evaluate_last(checkpoint, self._settings.last_eval_seconds)
-        _forget_stop_request(self._folder)
         raise ExitError(Exit.FINISHED)
 
     def _save_when_there_is_room(self) -> Checkpoint:
@@ -326,7 +325,6 @@ def conclude_finished_run(folder: RunFolder, context: Context) -> bool:
         board = Board(folder, checkpoint.progress.steps)
         evaluator = Evaluator(create_agent(settings), context, folder, board)
         evaluator.evaluate_last(checkpoint, settings.last_eval_seconds)
-    _forget_stop_request(folder)
     return True
 
 
@@ -335,8 +333,3 @@ def _is_evaluated(folder: RunFolder, checkpoint: Checkpoint) -> bool:
         newest = next(files.newest_rows(folder.evals), {})
         return newest.get("steps") == checkpoint.progress.steps
     return False
-
-
-def _forget_stop_request(folder: RunFolder) -> None:
-    with contextlib.suppress(OSError):
-        folder.stop_request.unlink()

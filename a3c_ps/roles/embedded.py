@@ -102,6 +102,8 @@ def train_embedded(
         status.write_status(run.folder, status.FAILED, reason=shutdown.reason)
     if code in (Exit.INTERRUPTED, Exit.TERMINATED):  # The signal may have come during the start.
         status.write_status(run.folder, status.INTERRUPTED, reason=shutdown.reason)
+    if code == Exit.FINISHED:
+        run.folder.forget_stop_request()
     if refusals:
         raise refusals[0]
     if shutdown.insistent and chief.is_alive():

@@ -143,6 +143,7 @@ class TaskProcess:
             return GIVE_UP
         except FolderLostError as error:  # If it has only moved, the supervisor knows where to.
             log.error("Cannot start: %s.", error.strerror)
+            return self.context.shutdown.code or Exit.FAILED
         except UsageError as error:
             log.error("%s", error)
             return Exit.USAGE

@@ -262,6 +262,8 @@ class Checkpoints:
 
         try:
             path = files.retrying(write)
+        except FileNotFoundError:  # The folder may have moved during the write.
+            path = files.retrying(write)
         except OSError as error:
             spare = self._spare(settings) if error.errno in files.NO_ROOM else None
             if spare is None:

@@ -177,6 +177,11 @@ class RunFolder:
             self.config_file, stored | vars(config) | {"settings": stored_values(config.settings)}
         )
 
+    def forget_stop_request(self) -> None:
+        """This is a command's last act. Until then, a scheduler's next chief still finishes."""
+        with contextlib.suppress(OSError):
+            self.stop_request.unlink()
+
     def make_directories(self) -> None:
         for directory in _OWN_NAMES:
             (self.path / directory).mkdir(exist_ok=True)

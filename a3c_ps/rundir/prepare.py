@@ -112,7 +112,7 @@ def open_run(
 
 
 def _is_stopping(folder: RunFolder) -> bool:
-    """The chief deletes a request to stop only after the run's last evaluation."""
+    """Tells whether a command that `a3c-ps stop` has finished was killed before it could exit."""
     is_finished = status.read_status(folder)["state"] == status.FINISHED
     return is_finished and os.path.exists(folder.stop_request)
 

@@ -61,11 +61,13 @@ class Launcher:
             for each in everyone:
                 each.close()
         if chief.outcome == Exit.FINISHED or _has_finished(folder):
+            folder.forget_stop_request()
             return Exit.FINISHED
         if failed:
             _record_failure(folder, failed)
             return Exit.USAGE if failed.outcome == Exit.USAGE else Exit.FAILED
         if chief.outcome == Exit.FAILED:
+            _record_failure(folder, chief)
             return Exit.FAILED
         status.write_status(folder, status.INTERRUPTED, reason=self.shutdown.reason)
         return self.shutdown.code or Exit.FAILED
@@ -79,8 +81,10 @@ class Launcher:
             self._let_save(supervisor)
         finally:
             supervisor.close()
-        if task.role == "chief" and folder and supervisor.outcome == Exit.FAILED:
-            if _has_finished(folder):  # Only the last evaluation has failed.
+        if task.role == "chief" and folder and supervisor.outcome in (Exit.FINISHED, Exit.FAILED):
+            # A finished run stays so if only its last evaluation has failed.
+            if supervisor.outcome == Exit.FINISHED or _has_finished(folder):
+                folder.forget_stop_request()
                 return Exit.FINISHED
             _record_failure(folder, supervisor)
         if self.shutdown.code and supervisor.outcome not in (Exit.FINISHED, Exit.FAILED):
