@@ -1,7 +1,8 @@
-"""A policy's outputs as distributions over [N, width] actions.
+"""A policy's outputs as probability distributions over actions.
 
-Each also has *statistics*, the space in which the trust region works: probabilities for choices,
-and the outputs themselves for a Gaussian.
+Each object holds N distributions, and actions are [N, width]. Each also has `statistics`, the space
+in which the trust region of `losses.trust_region_loss` works: the probabilities of a `Categorical`,
+and the outputs themselves of a `Gaussian`.
 """
 
 import math
@@ -10,22 +11,34 @@ import tensorflow as tf
 
 from a3c_ps.envs.base import ActionSpace, DiscreteActions
 
-_TINY = 1e-30
+_TINY = 1e-30  # Keeps a probability of 0 out of a denominator.
 
 
 class Categorical:
+    """Independent choices, with one softmax for each of an action's `width` components."""
+
     def __init__(self, space: DiscreteActions, logits: tf.Tensor, epsilon: float = 0.0) -> None:
-        """`epsilon` is added to the probabilities inside logarithms and denominators."""
+        """Splits the logits among the components.
+
+        Args:
+            space: the number of choices in each component.
+            logits: [N, space.outputs], those of all components side by side.
+            epsilon: is added to the probabilities inside logarithms and denominators.
+        """
         logits.shape.assert_is_compatible_with((None, space.outputs))
-        self._sizes, self._logits, self._epsilon = space.sizes, logits, epsilon
+        self._sizes = space.sizes
+        self._logits = logits
+        self._epsilon = epsilon
         logs = tf.concat([tf.nn.log_softmax(part) for part in tf.split(logits, space.sizes, 1)], 1)
         self.statistics = tf.exp(logs)
         self._logs = tf.math.log(self.statistics + epsilon) if epsilon else logs
 
     def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        """Returns log π(a) = Σ_i log π_i(a_i), as [N], for [N, width] integer actions."""
         return tf.reduce_sum(self._logs * self._one_hot(actions), axis=1)
 
     def entropy(self) -> tf.Tensor:
+        """Returns H = -Σ p log p over all components and their choices, as [N]."""
         return -tf.reduce_sum(self.statistics * self._logs, axis=1)
 
     def mode(self) -> tf.Tensor:
@@ -40,11 +53,11 @@ class Categorical:
         return tf.stack([tf.math.count_nonzero(each, axis=1) for each in passed], axis=1)
 
     def score(self, actions: tf.Tensor) -> tf.Tensor:
-        """The gradient of `log_probability` with respect to the statistics."""
+        """Returns ∂ log π(a) / ∂p = one_hot(a) / p, as [N, outputs], for [N, width] actions."""
         return self._one_hot(actions) / (self.statistics + (self._epsilon or _TINY))
 
     def kl_gradient(self, other: "Distribution") -> tf.Tensor:
-        """The gradient of KL(other || self) with respect to the statistics."""
+        """Returns ∂ KL(other || self) / ∂p = -p_other / p, as [N, outputs]."""
         return -other.statistics / (self.statistics + (self._epsilon or 1e-8))
 
     def _one_hot(self, actions: tf.Tensor) -> tf.Tensor:
@@ -53,25 +66,39 @@ class Categorical:
 
 
 class Gaussian:
+    """A normal distribution with a diagonal covariance.
+
+    Its [N, 2 * width] outputs are the means, followed by the log standard deviations. Below, z = (a
+    - mean) / std.
+    """
+
     def __init__(self, outputs: tf.Tensor) -> None:
         self.statistics = outputs
         self._mean, self._log_std = tf.split(outputs, 2, axis=1)
         self._std = tf.exp(self._log_std)
 
     def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        """Returns log π(a) = -Σ (z² / 2 + log std + log(2π) / 2), as [N], for [N, width] a."""
         square = tf.square(self._standardized(actions))
         return -tf.reduce_sum(square / 2 + self._log_std + math.log(2 * math.pi) / 2, axis=1)
 
     def entropy(self) -> tf.Tensor:
+        """Returns H = Σ (log std + log(2πe) / 2), as [N]."""
         return tf.reduce_sum(self._log_std + math.log(2 * math.pi * math.e) / 2, axis=1)
 
     def score(self, actions: tf.Tensor) -> tf.Tensor:
+        """Returns ∂ log π(a) / ∂(mean, log std) = (z / std, z² - 1), as [N, 2 * width]."""
         distance = self._standardized(actions)
         return tf.concat([distance / self._std, tf.square(distance) - 1], axis=1)
 
     def kl_gradient(self, other: "Distribution") -> tf.Tensor:
+        """Returns ∂ KL(other || self) / ∂(mean, log std), as [N, 2 * width].
+
+        That is (-z / std, 1 - (std_other / std)² - z²), where z is that of the other's mean.
+        """
         mean, log_std = tf.split(other.statistics, 2, axis=1)
-        distance, ratio = self._standardized(mean), tf.exp(log_std) / self._std
+        distance = self._standardized(mean)
+        ratio = tf.exp(log_std) / self._std
         return tf.concat([-distance / self._std, 1 - ratio**2 - distance**2], axis=1)
 
     def _standardized(self, actions: tf.Tensor) -> tf.Tensor:
@@ -83,8 +110,10 @@ Distribution = Categorical | Gaussian
 
 
 def distribution(space: ActionSpace, outputs: tf.Tensor, epsilon: float = 0.0) -> Distribution:
-    return (
-        Categorical(space, outputs, epsilon)
-        if isinstance(space, DiscreteActions)
-        else Gaussian(outputs)
-    )
+    """Returns the distribution that a policy's [N, space.outputs] outputs stand for.
+
+    Only a `Categorical` uses `epsilon`.
+    """
+    if isinstance(space, DiscreteActions):
+        return Categorical(space, outputs, epsilon)
+    return Gaussian(outputs)

@@ -1,4 +1,8 @@
-"""Checks and clips flat gradients. A limit of 0 is none, and what needs no clip is not copied."""
+"""Gradient clipping: by element, by each tensor's average norm, and by global norm.
+
+A gradient is a flat vector of P numbers. A limit of 0 means no limit, and a gradient whose norm
+needs no clipping is not copied. Infinities and NaN pass through, so that they are still noticed.
+"""
 
 from collections.abc import Sequence
 
@@ -15,16 +19,44 @@ def clip_gradients(
 ) -> tuple[np.ndarray, float]:
     """Applies each of the three limits that is set, with the global norm's last.
 
-    Returns the clipped gradients, and their global norm from before that last step.
+    Args:
+        gradients: [P], or [K, P] for K optimizers if `average_norm` is 0.
+        norm: the limit for `clip_by_norm`.
+        element: the limit for `clip_elements`.
+        average_norm: the limit for `clip_by_average_norm`.
+        sizes: the number of elements of each tensor, for `clip_by_average_norm`.
+
+    Returns:
+        The clipped gradients, and their global norm from before that last step.
     """
     gradients = clip_by_average_norm(clip_elements(gradients, element), sizes, average_norm)
     return clip_by_norm(gradients, norm)
 
 
+def clip_by_norm(gradients: np.ndarray, limit: float) -> tuple[np.ndarray, float]:
+    """Clips by global norm (Pascanu et al. 2013): g * min(1, limit / ‖g‖).
+
+    Args:
+        gradients: [P], or [K, P], whose rows are clipped separately.
+        limit: the largest norm to allow.
+
+    Returns:
+        The clipped gradients, and the norm of all rows together before clipping.
+    """
+    norms = np.sqrt([_square_norm(row) for row in np.atleast_2d(gradients)])
+    factors = [limit / norm if 0 < limit < norm < np.inf else 1 for norm in norms]
+    if min(factors) < 1:
+        gradients = gradients * np.array(factors, np.float32).reshape(*gradients.shape[:-1], 1)
+    return gradients, float(np.hypot.reduce(norms))
+
+
 def clip_by_norm_op(
     gradients: Sequence[tf.Tensor], limit: float
 ) -> tuple[Sequence[tf.Tensor], tf.Tensor]:
-    """Does what `clip_by_norm` does, for a gradient that never leaves TensorFlow's graph."""
+    """Does what `clip_by_norm` does, for a gradient that never leaves TensorFlow's graph.
+
+    `gradients` are tensors of any shapes, which together count as one vector.
+    """
     norm = tf.linalg.global_norm(gradients)
     if limit:
         factor = tf.minimum(1.0, limit / norm)
@@ -32,13 +64,25 @@ def clip_by_norm_op(
     return gradients, norm
 
 
-def clip_by_norm(gradients: np.ndarray, limit: float) -> tuple[np.ndarray, float]:
-    """Scales a vector, or each row, to a norm of at most `limit`. Also returns the old norm."""
-    norms = np.sqrt([_square_norm(row) for row in np.atleast_2d(gradients)])
-    factors = [limit / norm if 0 < limit < norm < np.inf else 1 for norm in norms]
-    if min(factors) < 1:
-        gradients = gradients * np.array(factors, np.float32).reshape(*gradients.shape[:-1], 1)
-    return gradients, float(np.hypot.reduce(norms))
+def clip_elements(gradients: np.ndarray, limit: float) -> np.ndarray:
+    """Clips each finite element of an array of any shape to [-limit, limit]."""
+    if not limit:
+        return gradients
+    return np.where(np.isfinite(gradients), np.clip(gradients, -limit, limit), gradients)
+
+
+def clip_by_average_norm(gradient: np.ndarray, sizes: Sequence[int], limit: float) -> np.ndarray:
+    """Clips each tensor g of n elements separately: g * min(1, limit * n / ‖g‖).
+
+    Args:
+        gradient: [P], the tensors one after another.
+        sizes: the number of elements of each tensor. They sum to P.
+        limit: the largest norm to allow per element.
+    """
+    if not limit:
+        return gradient
+    parts = np.split(gradient, np.cumsum(sizes[:-1], dtype=int))
+    return np.concatenate([clip_by_norm(part, limit * part.size)[0] for part in parts])
 
 
 def _square_norm(vector: np.ndarray) -> np.floating:
@@ -47,18 +91,3 @@ def _square_norm(vector: np.ndarray) -> np.floating:
     if np.isinf(square):  # Elements from 1e19 up are finite in 32 bits, but their squares are not.
         square = np.square(vector, dtype=np.float64).sum()
     return square
-
-
-def clip_elements(gradients: np.ndarray, limit: float) -> np.ndarray:
-    """Leaves infinite elements, since they must still be noticed."""
-    if not limit:
-        return gradients
-    return np.where(np.isfinite(gradients), np.clip(gradients, -limit, limit), gradients)
-
-
-def clip_by_average_norm(gradient: np.ndarray, sizes: Sequence[int], limit: float) -> np.ndarray:
-    """Scales each tensor of a vector to a norm of at most `limit` per element."""
-    if not limit:
-        return gradient
-    parts = np.split(gradient, np.cumsum(sizes[:-1], dtype=int))
-    return np.concatenate([clip_by_norm(part, limit * part.size)[0] for part in parts])

@@ -1,6 +1,6 @@
-"""Advantages and value targets. Arrays are time-major: [T, B].
+"""Returns: estimates of them to learn from, and statistics of those that an evaluation measured.
 
-Summarises the scores of an evaluation.
+The arrays of a rollout are time-major: [T, B] for T steps of B environments.
 """
 
 import statistics
@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_RESAMPLES = 2000  # For the bootstrap.
+
 
 class Estimates(NamedTuple):
-    advantages: np.ndarray
-    targets: np.ndarray
+    """What an actor-critic learns from. Both arrays are [T, B]."""
+
+    advantages: np.ndarray  # For the policy.
+    targets: np.ndarray  # For the value function.
 
 
 def generalized_advantages(
@@ -23,16 +27,22 @@ def generalized_advantages(
     ends: np.ndarray,
     gae_lambda: float,
 ) -> Estimates:
-    """GAE (Schulman et al. 2016). With `gae_lambda` 1 these are n-step returns.
+    """Computes generalized advantage estimates, GAE (Schulman et al. 2016).
+
+        delta_t = r_t + discount_t * V(s_{t+1}) - V(s_t)
+        A_t = delta_t + discount_t * lambda * A_{t+1}
+
+    The value targets are A_t + V(s_t). With lambda = 1 they are n-step returns.
 
     Args:
-        rewards: the reward that followed each action.
-        discounts: gamma, or 0 where the return ends for real.
-        values: the value of the state that each action was chosen in.
-        next_values: the value of the state that it led to; at a time limit, of the final state.
-        ends: true where the next row belongs to another episode. With a discount above 0 this is
-            a time limit: the return bootstraps there and takes nothing from later rows.
-        gae_lambda: how far advantages look ahead.
+        rewards: [T, B], the reward that followed each action.
+        discounts: [T, B], gamma, or 0 at a terminal state.
+        values: [T, B], the value of the state that each action was chosen in.
+        next_values: [T, B], the value of the state that it led to; at a time limit, of the final
+            state.
+        ends: [T, B], true where the next row belongs to another episode. With a discount above 0
+            this is a time limit: the return bootstraps there and takes nothing from later rows.
+        gae_lambda: lambda, which sets how far advantages look ahead.
     """
     _check_shapes(rewards, discounts, values, next_values, ends)
     errors = rewards + discounts * next_values - values
@@ -51,13 +61,27 @@ def vtrace(
     max_rho: float = 1.0,
     max_c: float = 1.0,
 ) -> Estimates:
-    """V-trace (Espeholt et al. 2018), which is GAE where all `ratios` are 1.
+    """Computes V-trace's off-policy advantages and value targets (Espeholt et al. 2018).
 
-    `ratios` are each action's probability under the policy being learnt, over that under the one
-    that acted. The other arrays are as for `generalized_advantages`.
+    With the TD errors delta of `generalized_advantages`, rho = min(ratio, max_rho) and c =
+    min(ratio, max_c), the targets v and the advantages A are
+
+        v_t = V(s_t) + rho_t * delta_t + discount_t * lambda * c_t * (v_{t+1} - V(s_{t+1}))
+        A_t = rho_t * (delta_t + discount_t * lambda * (v_{t+1} - V(s_{t+1})))
+
+    This is GAE where all ratios are 1.
+
+    Args:
+        rewards, discounts, values, next_values, ends: [T, B], as for `generalized_advantages`.
+        ratios: [T, B], each action's probability under the policy being learnt, divided by its
+            probability under the policy that acted.
+        gae_lambda: lambda, which sets how far advantages look ahead.
+        max_rho: the cap on the ratios that weigh the errors.
+        max_c: the cap on the ratios in the traces.
     """
     _check_shapes(rewards, discounts, values, next_values, ends, ratios)
-    errors, rho = rewards + discounts * next_values - values, np.minimum(ratios, max_rho)
+    errors = rewards + discounts * next_values - values
+    rho = np.minimum(ratios, max_rho)
     carried = np.where(ends, 0, discounts * gae_lambda)
     corrections = _sum_ahead(rho * errors, carried * np.minimum(ratios, max_c))
     errors[:-1] += carried[:-1] * corrections[1:]
@@ -65,27 +89,16 @@ def vtrace(
 
 
 def standardize(advantages: np.ndarray) -> np.ndarray:
+    """Returns (A - mean) / (std + 1e-8), over all elements of an array of any shape."""
     return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
 
-def _sum_ahead(metrics: np.ndarray, carried: np.ndarray) -> np.ndarray:
-    sums = metrics.copy()
-    for t in reversed(range(len(sums) - 1)):
-        sums[t] += carried[t] * sums[t + 1]
-    return sums
-
-
-def _check_shapes(*arrays: np.ndarray) -> None:
-    shapes = {array.shape for array in arrays}
-    if len(shapes) != 1 or arrays[0].ndim != 2:
-        raise ValueError(f"Expected [T, B] arrays, got shapes {sorted(shapes)}")
-
-
-_RESAMPLES = 2000
-
-
 def score_summary(scores: Sequence[float], capped: int = 0) -> dict[str, Any]:
-    """`capped` counts the episodes that a limit cut short."""
+    """Returns the statistics of an evaluation's scores, of which there is one per episode.
+
+    `capped` counts the episodes that a limit cut short, and "std" is the population's standard
+    deviation.
+    """
     return {
         "episodes": len(scores),
         "mean": statistics.fmean(scores),
@@ -100,9 +113,28 @@ def score_summary(scores: Sequence[float], capped: int = 0) -> dict[str, Any]:
 
 
 def confidence_interval(scores: Sequence[float]) -> list[float] | None:
-    """Of the mean, at 95%, by the percentile bootstrap. One score gives none."""
+    """Returns the two ends of a 95% interval for the mean score, or None for a single score.
+
+    They are the percentiles 2.5 and 97.5 of the means of resampled scores: the percentile bootstrap
+    (Efron and Tibshirani 1993). Its seed is fixed, so equal scores give equal intervals.
+    """
     if len(scores) < 2:
         return None
-    random, values = np.random.default_rng(0), np.asarray(scores)
+    random = np.random.default_rng(0)
+    values = np.asarray(scores)
     means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
     return [float(end) for end in np.percentile(means, (2.5, 97.5))]
+
+
+def _sum_ahead(errors: np.ndarray, carried: np.ndarray) -> np.ndarray:
+    """Solves sums[t] = errors[t] + carried[t] * sums[t + 1], from the last row back."""
+    sums = errors.copy()
+    for t in reversed(range(len(sums) - 1)):
+        sums[t] += carried[t] * sums[t + 1]
+    return sums
+
+
+def _check_shapes(*arrays: np.ndarray) -> None:
+    shapes = {array.shape for array in arrays}
+    if len(shapes) != 1 or arrays[0].ndim != 2:
+        raise ValueError(f"Expected [T, B] arrays, got shapes {sorted(shapes)}")
