@@ -1,10 +1,7 @@
-"""Turns every way to name an Atari game into a ROM and the protocol that the name implies.
+"""Atari games: their names, and two ways to play them.
 
-The fast path: a batch of Atari games stepped and preprocessed in ale-py's C++.
-
-One Atari game as a gymnasium environment, for what the native batch cannot do.
-
-It takes any ROM file, skips frames at random, and renders. Its frames equal the native batch's.
+`NativeAtari` is the fast one, and `AtariEnv` serves the settings that it cannot. Both give the same
+frames.
 """
 
 import dataclasses
@@ -30,12 +27,15 @@ _MULTI_PLAYER = {"combat", "joust", "maze_craze", "warlords"}  # The emulator ab
 _ROMS = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids() if rom not in _MULTI_PLAYER}
 _V5 = re.compile(r"ale/(?P<game>\w+)-v5")
 _LEGACY = re.compile(r"(?P<game>\w+?)(?P<form>noframeskip|deterministic)?-v(?P<version>[04])")
+_NO_LIMIT = 2**31 - 1  # Frames. The emulator reads 0 as "end at once".
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 @dataclasses.dataclass(frozen=True)
 class AtariId:
+    """A game's ROM, and the protocol that its name implies."""
+
     name: str  # As it is usually spelt.
     rom: Path
     frame_skip: str = "4"
@@ -43,7 +43,10 @@ class AtariId:
 
 
 def atari_id(name: str) -> AtariId | None:
-    """Returns None for a name that is no Atari game's."""
+    """Looks up a name such as pong, PongNoFrameskip-v4, ALE/Pong-v5 or a ROM file's path.
+
+    Returns None for a name that is no Atari game's.
+    """
     lower = name.lower()
     if lower.endswith(".bin"):
         return _rom_file(name)
@@ -69,27 +72,6 @@ def rom_names() -> list[str]:
     return list(_ROMS.values())
 
 
-def _title(rom: str) -> str:
-    return rom.title().replace("_", "")
-
-
-def _rom_file(name: str) -> AtariId:
-    path = expand_path(name).absolute()
-    try:
-        size = len(read_small_file(path, f"--env={name}"))
-    except OSError as error:
-        raise UsageError(f"--env={name} cannot be read: {error.strerror}.") from None
-    if not size or ale_py.ALEInterface.isSupportedROM(path) is None:
-        raise UsageError(
-            f"--env={name} is not a ROM that the emulator can score. "
-            "The supported games ship with ale-py: name one, such as --env=pong."
-        )
-    return AtariId(str(path), path)
-
-
-_NO_LIMIT = 2**31 - 1  # Frames. The emulator reads 0 as "end at once".
-
-
 def native_can_serve(settings: EnvSettings) -> bool:
     least, most = syntax.skip_range(str(settings.frame_skip))
     plain = settings.resize == "area" and settings.stack_padding == "zero"
@@ -98,6 +80,8 @@ def native_can_serve(settings: EnvSettings) -> bool:
 
 
 class NativeAtari(EnvBatch):
+    """A batch of Atari games, stepped and preprocessed in ale-py's C++."""
+
     def __init__(self, rom: Path, settings: EnvSettings, count: int, threads: int) -> None:
         skip, _ = syntax.skip_range(str(settings.frame_skip))
         stack, height, width = settings.frame_stack, settings.height, settings.width
@@ -144,7 +128,7 @@ class NativeAtari(EnvBatch):
         observations, rewards, terminated, truncated, info = self._ale.recv()
         heartbeat.beat()
         truncated = truncated & ~terminated
-        # Where a game ended, `lives` is the new game's already.
+        # Where an episode ended, `lives` is the new episode's already.
         life_lost = (info["lives"] < self._lives) & ~terminated & ~truncated
         self._lives = info["lives"]
         # The other rows of `final_obs` are uninitialised memory.
@@ -156,6 +140,11 @@ class NativeAtari(EnvBatch):
 
 
 class AtariEnv(gymnasium.Env[np.ndarray, int]):
+    """One Atari game as a gymnasium environment, for what `NativeAtari` cannot do.
+
+    It leaves the screen at full size, can skip a random number of frames, and renders.
+    """
+
     def __init__(self, rom: Path, settings: EnvSettings) -> None:
         self._rom = rom
         self._settings = settings
@@ -188,9 +177,10 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         frames = int(self.np_random.integers(*self._skip, endpoint=True))
-        reward, earlier = 0.0, None
+        reward = 0.0
+        earlier = None  # The screen before the last frame, for max pooling.
         for frame in range(frames):
-            if self._settings.max_pool and frame == frames - 1 > 0:
+            if self._settings.max_pool and frames > 1 and frame == frames - 1:
                 earlier = self._ale.getScreenGrayscale()
             reward += self._ale.act(self._actions[action])
             if self._ale.game_over():
@@ -202,3 +192,21 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
 
     def render(self) -> Any:
         return self._ale.getScreenRGB()
+
+
+def _title(rom: str) -> str:
+    return rom.title().replace("_", "")
+
+
+def _rom_file(name: str) -> AtariId:
+    path = expand_path(name).absolute()
+    try:
+        size = len(read_small_file(path, f"--env={name}"))
+    except OSError as error:
+        raise UsageError(f"--env={name} cannot be read: {error.strerror}.") from None
+    if not size or ale_py.ALEInterface.isSupportedROM(path) is None:
+        raise UsageError(
+            f"--env={name} is not a ROM that the emulator can score. "
+            "The supported games ship with ale-py: name one, such as --env=pong."
+        )
+    return AtariId(str(path), path)

@@ -1,7 +1,4 @@
-"""The kinds of action, and how one is drawn from a policy's outputs. No TensorFlow here.
-
-What agents see of any environment.
-"""
+"""What an agent sees of any environment: its spaces, and a batch that steps together."""
 
 import abc
 import dataclasses
@@ -22,7 +19,7 @@ class DiscreteActions:
 
     @property
     def width(self) -> int:
-        """Numbers per action."""
+        """The number of components in one action."""
         return len(self.sizes)
 
     @property
@@ -33,11 +30,12 @@ class DiscreteActions:
         return f"{' x '.join(map(str, self.sizes))} actions"
 
     def sample(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """By the Gumbel-max trick, so always in range."""
+        """Draws from the softmax of the logits by the Gumbel-max trick, so always in range."""
         return self.mode(outputs + random.gumbel(size=outputs.shape))
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
-        actions, start = np.empty((len(outputs), self.width), self.dtype), 0
+        actions = np.empty((len(outputs), self.width), self.dtype)
+        start = 0
         for i, size in enumerate(self.sizes):  # `np.split` would cost more than all the rest.
             actions[:, i] = outputs[:, start : start + size].argmax(axis=1)
             start += size
@@ -49,7 +47,10 @@ class DiscreteActions:
 
 @dataclasses.dataclass(frozen=True)
 class ContinuousActions:
-    """Real numbers, where -1 and 1 stand for the bounds. The outputs: means, then log spreads."""
+    """Real numbers, where -1 and 1 stand for the environment's bounds.
+
+    The policy's outputs are the means, followed by the log standard deviations.
+    """
 
     width: int
     dtype = "float32"
@@ -59,7 +60,8 @@ class ContinuousActions:
         return 2 * self.width
 
     def __str__(self) -> str:
-        return f"{self.width} continuous action{'s' * (self.width > 1)}"
+        noun = "actions" if self.width > 1 else "action"
+        return f"{self.width} continuous {noun}"
 
     def sample(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
         mean, log_std = np.split(outputs, 2, axis=1)
@@ -77,6 +79,8 @@ ActionSpace = DiscreteActions | ContinuousActions  # Actions are [B, width] in b
 
 @dataclasses.dataclass(frozen=True)
 class EnvSpec:
+    """The shape of one preprocessed observation, and the action space."""
+
     # [stack, height, width] of uint8, maybe with channels; or [stack, features] of float32.
     shape: tuple[int, ...]
     actions: ActionSpace
@@ -100,21 +104,21 @@ class EnvSpec:
 
 
 class Step(NamedTuple):
-    """One step of every game. A game that ends is restarted within the same step."""
+    """One step of every environment. One whose episode ends is reset within the same step."""
 
-    observations: np.ndarray  # Of the new game, where one ended.
-    rewards: np.ndarray  # Raw.
+    observations: np.ndarray  # The first of the new episode, where one ended.
+    rewards: np.ndarray  # Neither clipped nor scaled.
     terminated: np.ndarray
     truncated: np.ndarray  # By a time limit; never true together with `terminated`.
-    life_lost: np.ndarray  # While the game goes on.
-    final_observations: np.ndarray  # The last states of the truncated games, one row for each.
+    life_lost: np.ndarray  # Only where the episode goes on.
+    final_observations: np.ndarray  # The last states of the truncated episodes, one row each.
 
     @property
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
 
     def terminal(self, settings: EnvSettings) -> np.ndarray:
-        """Where the return ends: at a game's true end, or at a lost life."""
+        """Marks where the return ends: at termination, and with --life_loss at a lost life."""
         return self.terminated | (self.life_lost & settings.life_loss)
 
     def clipped_rewards(self, settings: EnvSettings) -> np.ndarray:
@@ -122,6 +126,8 @@ class Step(NamedTuple):
 
 
 class Episode(NamedTuple):
+    """The sum of a finished episode's raw rewards, and its length in steps."""
+
     score: float
     length: int
 
@@ -134,7 +140,7 @@ class EnvBatch(abc.ABC):
 
     @abc.abstractmethod
     def reset(self, random: np.random.Generator) -> np.ndarray:
-        """Starts every game, each with its own seed drawn from `random`."""
+        """Resets every environment, each with its own seed drawn from `random`."""
 
     @abc.abstractmethod
     def step(self, actions: np.ndarray) -> Step:
@@ -148,14 +154,14 @@ class EnvBatch(abc.ABC):
 
 
 class EpisodeTracker:
-    """Sums raw rewards over whole games, whatever happens to lives."""
+    """Sums raw rewards over whole episodes, whatever happens to lives."""
 
     def __init__(self, count: int) -> None:
         self.scores = np.zeros(count)
         self.lengths = np.zeros(count, int)
 
     def add(self, step: Step) -> dict[int, Episode]:
-        """Returns the games that ended, by their place in the batch."""
+        """Returns the episodes that ended, by their place in the batch."""
         self.scores += step.rewards
         self.lengths += 1
         episodes = {}

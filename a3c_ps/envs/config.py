@@ -1,4 +1,4 @@
-"""envs.config"""
+"""The settings that say how an environment is played and preprocessed."""
 
 import dataclasses
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class EnvFacts(NamedTuple):
     is_image: bool
     frame_bytes: int
     actions: str  # In words.
-    one_choice: bool  # An action is one of several.
+    one_choice: bool  # An action is a single discrete choice, as DQN needs.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class EnvSettings(EnvChoice):
     )
     stack_padding: str = setting(
         "zero",
-        "What fills the stack when a game starts: zeros or the first frame.",
+        "What fills the stack when an episode starts: zeros or the first frame.",
         choices=("zero", "repeat"),
         fixed=True,
     )
@@ -70,7 +70,7 @@ class EnvSettings(EnvChoice):
         fixed=True,
     )
     variant_noise: float = setting(
-        8.0, "noise: the fixed pattern's spread, in grey levels.", minimum=0, fixed=True
+        8.0, "noise: the fixed pattern's standard deviation, in grey levels.", minimum=0, fixed=True
     )
     variant_zoom: float = setting(
         0.75, "zoom: the picture's size on the screen.", minimum=0.125, maximum=1, fixed=True
@@ -79,7 +79,10 @@ class EnvSettings(EnvChoice):
         "", "Allow only these actions, such as 0,1,2,3.", syntax=syntax.whole_numbers, fixed=True
     )
     max_episode_steps: int | None = setting(
-        None, "A game's time limit; 0: none. Unset: the environment's own.", minimum=0, fixed=True
+        None,
+        "An episode's time limit; 0: none. Unset: the environment's own.",
+        minimum=0,
+        fixed=True,
     )
     sticky_actions: float | None = setting(
         None,
@@ -90,13 +93,13 @@ class EnvSettings(EnvChoice):
     )
     noop_max: int | None = setting(
         None,
-        "Atari: the most idle frames before a game. Unset: 30.",
+        "Atari: the most idle frames before an episode. Unset: 30.",
         minimum=0,
         maximum=MAX_FRAMES,
         fixed=True,
     )
     fire_reset: bool | None = setting(
-        None, "Atari: press FIRE to start a game. Unset: true.", fixed=True
+        None, "Atari: press FIRE to start an episode. Unset: true.", fixed=True
     )
     max_pool: bool | None = setting(
         None, "Atari: merge a step's last two frames against flicker. Unset: true.", fixed=True
@@ -104,6 +107,6 @@ class EnvSettings(EnvChoice):
     full_action_space: bool | None = setting(
         None, "Atari: offer all 18 actions. Unset: false.", fixed=True
     )
-    life_loss: bool = setting(True, "A lost life cuts the return. The game goes on.")
+    life_loss: bool = setting(True, "A lost life cuts the return. The episode goes on.")
     clip_rewards: bool = setting(True, "Learn from rewards clipped to [-1, 1]. Scores stay raw.")
     reward_scale: float = setting(1.0, "Multiplies the rewards learnt from.", above=0)

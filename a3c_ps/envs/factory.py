@@ -1,6 +1,6 @@
-"""Builds a batch of environments from resolved settings, by the fastest path that serves them.
+"""Builds environments from settings, and works out the settings that an environment implies.
 
-Settles how an environment is played: fills in what its name implies, and says it in words.
+The *protocol* is how an environment is played: its frame skip, frame stack, time limit and so on.
 """
 
 import dataclasses
@@ -21,8 +21,15 @@ from a3c_ps.envs.gym_batch import Env, GymBatch, RepeatAction
 from a3c_ps.envs.preprocessing import image_layout, vary_frames
 from a3c_ps.errors import UsageError, describe, suggest
 
+_ATARI_FRAME_LIMIT = 108_000  # 30 minutes of play.
+_ATARI_ONLY = {"noop_max": 30, "fire_reset": True, "max_pool": True, "full_action_space": False}
+_IMAGE_ONLY = ("width", "height", "crop", "variant", "colour")
+
+SettingsT = TypeVar("SettingsT", bound=EnvSettings)
+
 
 def make_batch(settings: EnvSettings, count: int, threads: int = 1) -> EnvBatch:
+    """Builds `count` environments from resolved settings, by the fastest path that serves them."""
     atari = atari_id(settings.env)
     if atari and native_can_serve(settings):
         return vary_frames(NativeAtari(atari.rom, settings, count, threads), settings)
@@ -34,7 +41,7 @@ def batch_of(games: Sequence[Env], settings: EnvSettings) -> EnvBatch:
 
 
 def make_env(settings: EnvSettings, render: bool = False) -> Env:
-    """One game for the gymnasium path."""
+    """Builds one environment for a `GymBatch`, which does the preprocessing."""
     heartbeat.beat()
     if atari := atari_id(settings.env):
         return AtariEnv(atari.rom, settings)
@@ -45,26 +52,13 @@ def make_env(settings: EnvSettings, render: bool = False) -> Env:
     return RepeatAction(env, least, most) if most > 1 else env
 
 
-def spec_of(settings: EnvSettings) -> EnvSpec:
-    if not atari_id(settings.env):  # A program may register another game under the same id.
-        return _measured_spec(settings)
-    names = [field.name for field in dataclasses.fields(EnvSettings)]
-    return _remembered_spec(EnvSettings(**{name: getattr(settings, name) for name in names}))
-
-
-def _measured_spec(settings: EnvSettings) -> EnvSpec:
-    batch = make_batch(settings, 1)
-    batch.close()
-    return batch.spec
-
-
-_remembered_spec = functools.cache(_measured_spec)  # An emulator takes 0.15 s to start.
-
-
 def make_gym_env(name: str, kwargs: str, own_limit: bool = True, render: bool = False) -> Env:
+    """Calls `gymnasium.make`. Without `own_limit`, the registered time limit is left off."""
     options: dict[str, Any] = {"disable_env_checker": True} | syntax.keywords(kwargs)
-    options |= {} if own_limit else {"max_episode_steps": -1}
-    options |= {"render_mode": "rgb_array"} if render else {}
+    if not own_limit:
+        options["max_episode_steps"] = -1
+    if render:
+        options["render_mode"] = "rgb_array"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -82,15 +76,24 @@ def make_gym_env(name: str, kwargs: str, own_limit: bool = True, render: bool = 
         raise UsageError(f"--env={name} cannot be created. {describe(error)}") from error
 
 
-_ATARI_FRAME_LIMIT = 108_000  # 30 minutes of play.
-_ATARI_ONLY = {"noop_max": 30, "fire_reset": True, "max_pool": True, "full_action_space": False}
-_IMAGE_ONLY = ("width", "height", "crop", "variant", "colour")
+def spec_of(settings: EnvSettings) -> EnvSpec:
+    if not atari_id(settings.env):  # A program may register another environment under the same id.
+        return _measured_spec(settings)
+    names = [field.name for field in dataclasses.fields(EnvSettings)]
+    return _remembered_spec(EnvSettings(**{name: getattr(settings, name) for name in names}))
 
-SettingsT = TypeVar("SettingsT", bound=EnvSettings)
+
+def _measured_spec(settings: EnvSettings) -> EnvSpec:
+    batch = make_batch(settings, 1)
+    batch.close()
+    return batch.spec
+
+
+_remembered_spec = functools.cache(_measured_spec)  # An emulator takes 0.15 s to start.
 
 
 def canonical_name(name: str) -> str:
-    """The usual spelling of an environment's name; for a ROM file, its absolute path."""
+    """Returns the usual spelling of an environment's name; for a ROM file, its absolute path."""
     atari = atari_id(name)
     if atari:
         return atari.name
@@ -117,6 +120,7 @@ def resolve_protocol(settings: SettingsT, kind: EnvKind, frame_size: int) -> Set
     if atari:
         _refuse(settings, ("env_kwargs", "colour"), "environments other than Atari's")
         skip = settings.frame_skip or atari.frame_skip
+        # A step takes the mean of the skip range's two ends, in frames.
         implied |= _ATARI_ONLY | {
             "frame_skip": skip,
             "sticky_actions": atari.sticky_actions,
@@ -129,10 +133,14 @@ def resolve_protocol(settings: SettingsT, kind: EnvKind, frame_size: int) -> Set
 
 
 def describe_protocol(settings: EnvSettings, spec: EnvSpec) -> str:
+    """Returns the protocol as one line of text."""
     stack, *frame = spec.shape
-    shown = f"{frame[0]} features"
-    if spec.is_image:
-        shown = f"{frame[1]}x{frame[0]} {f'in {frame[2]} channels' if frame[2:] else 'grey'}"
+    if not spec.is_image:
+        shown = f"{frame[0]} features"
+    elif len(frame) > 2:
+        shown = f"{frame[1]}x{frame[0]} in {frame[2]} channels"
+    else:
+        shown = f"{frame[1]}x{frame[0]} grey"
     parts = [str(spec.actions), f"{stack} x {shown}", f"frame skip {settings.frame_skip}"]
     if settings.crop:
         parts.append(f"crop {settings.crop}")
@@ -148,9 +156,12 @@ def describe_protocol(settings: EnvSettings, spec: EnvSpec) -> str:
             f"sticky actions {settings.sticky_actions:g}",
             f"no-ops up to {settings.noop_max}",
         ]
-        parts += ["FIRE at reset"] * bool(settings.fire_reset)
-        parts += ["flicker pooling"] * bool(settings.max_pool)
-        parts += ["a lost life cuts the return"] * settings.life_loss
+        if settings.fire_reset:
+            parts.append("FIRE at reset")
+        if settings.max_pool:
+            parts.append("flicker pooling")
+        if settings.life_loss:
+            parts.append("a lost life cuts the return")
     path = "ale-py's native batch" if atari and native_can_serve(settings) else "gymnasium"
     return f"{settings.env} through {path}: {', '.join(parts)}"
 

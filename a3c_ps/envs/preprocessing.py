@@ -1,8 +1,7 @@
-"""Turns a gymnasium observation into one frame of the stack.
+"""Translates between an agent and a gymnasium environment: observations in, and actions out.
 
-Changes to what a game looks like, for transfer experiments (Rusu et al. 2016).
-
-Turns an agent's action into a gymnasium environment's.
+An observation becomes a frame (`Frames`), which joins a stack (`FrameStack`). For transfer
+experiments, *variants* change what the picture looks like (Rusu et al. 2016).
 """
 
 from collections.abc import Callable, Sequence
@@ -29,45 +28,23 @@ _SMALLEST_IMAGE = 8  # A smaller array is a board or a vector, not a picture.
 _MOST_CHANNELS = 4
 _INTERPOLATION = {"area": cv2.INTER_AREA, "nearest": cv2.INTER_NEAREST}
 
+_FLIPS = {"hflip": 3, "vflip": 2}  # The axis of each, in [N, stack, height, width].
+_BACKGROUNDS = {"black": 0, "white": 255}
+
+Translate = Callable[[np.ndarray], Any]  # From an agent's [width] action to the environment's.
+
 cv2.setNumThreads(1)  # Frames are too small to gain from more, and workers own their cores.
 
 
-class ImageLayout(NamedTuple):
-    size: tuple[int, ...]  # Height and width.
-    channels: int
-    channels_first: bool
-    to_bytes: float  # The factor that brings its pixels to 0..255.
-
-
-def image_layout(space: gymnasium.Space[Any]) -> ImageLayout | None:
-    """Images hold bytes, or any numbers that are bounded by 0 and either 1 or 255."""
-    if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) not in (2, 3):
-        return None
-    top = float(space.high.max())
-    if space.dtype != np.uint8 and not (space.low.min() == 0 and top in (1, 255)):
-        return None
-    shape = (*space.shape, 1)[:3]
-    first = shape[2] > _MOST_CHANNELS
-    size, channels = (shape[1:], shape[0]) if first else (shape[:2], shape[2])
-    if min(size) < _SMALLEST_IMAGE or channels > _MOST_CHANNELS:
-        return None
-    return ImageLayout(size, channels, first, 255 if top == 1 else 1)
-
-
-def grey(image: np.ndarray) -> np.ndarray:
-    """Of [height, width] or [height, width, channels]."""
-    if image.ndim == 2:
-        return image
-    if image.shape[2] >= 3:
-        return cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_RGB2GRAY)
-    return image[..., 0]
-
-
 class Frames:
-    """Images are cropped and resized; anything else becomes a flat vector."""
+    """Turns an observation into one frame of the stack.
+
+    Images are cropped and resized, and anything else becomes a flat vector.
+    """
 
     def __init__(self, space: gymnasium.Space[Any], settings: EnvSettings) -> None:
-        self._space, self._env = space, settings.env
+        self._space = space
+        self._env = settings.env
         self._layout = layout = image_layout(space)
         self._crop = syntax.crop_box(settings.crop)
         self._interpolation = _INTERPOLATION[settings.resize]
@@ -75,8 +52,9 @@ class Frames:
         self.shape: tuple[int, ...]
         if layout:
             assert settings.height and settings.width, "the settings are not resolved"
-            in_colour = settings.colour and layout.channels > 1 and not self._variant
-            self.shape = (settings.height, settings.width, *[layout.channels] * bool(in_colour))
+            self.shape = (settings.height, settings.width)
+            if settings.colour and layout.channels > 1 and not self._variant:
+                self.shape += (layout.channels,)
             if any((side.stop or 0) > n for side, n in zip(self._crop, layout.size, strict=True)):
                 raise UsageError(
                     f"--crop={settings.crop} must fit the screen, which has "
@@ -113,7 +91,8 @@ class Frames:
             image = grey(image)
         if self._variant:
             image = change_screen(image, self._variant)
-        return cv2.resize(image[self._crop], self.shape[1::-1], interpolation=self._interpolation)
+        height, width = self.shape[:2]
+        return cv2.resize(image[self._crop], (width, height), interpolation=self._interpolation)
 
 
 class FrameStack:
@@ -134,12 +113,87 @@ class FrameStack:
         self.frames[:, -1] = frames
 
 
-_FLIPS = {"hflip": 3, "vflip": 2}  # The axis of each.
-_BACKGROUNDS = {"black": 0, "white": 255}
+class ImageLayout(NamedTuple):
+    """How an environment's observations hold an image."""
+
+    size: tuple[int, ...]  # Height and width.
+    channels: int
+    channels_first: bool
+    to_bytes: float  # The factor that brings its pixels to 0..255.
+
+
+def image_layout(space: gymnasium.Space[Any]) -> ImageLayout | None:
+    """Returns the layout of a space of images, or None for any other space.
+
+    Images hold bytes, or any numbers that are bounded by 0 and either 1 or 255.
+    """
+    if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) not in (2, 3):
+        return None
+    top = float(space.high.max())
+    if space.dtype != np.uint8 and not (space.low.min() == 0 and top in (1, 255)):
+        return None
+    shape = (*space.shape, 1)[:3]
+    channels_first = shape[2] > _MOST_CHANNELS
+    if channels_first:
+        channels, size = shape[0], shape[1:]
+    else:
+        size, channels = shape[:2], shape[2]
+    if min(size) < _SMALLEST_IMAGE or channels > _MOST_CHANNELS:
+        return None
+    return ImageLayout(size, channels, channels_first, 255 if top == 1 else 1)
+
+
+def grey(image: np.ndarray) -> np.ndarray:
+    """Returns the grey version of a [height, width] or [height, width, channels] image."""
+    if image.ndim == 2:
+        return image
+    if image.shape[2] >= 3:
+        return cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_RGB2GRAY)
+    return image[..., 0]
+
+
+def adapt_actions(space: Space[Any], settings: EnvSettings) -> tuple[ActionSpace, Translate]:
+    """Returns the action space that an agent sees, and a function from its actions to `space`'s."""
+    if isinstance(space, spaces.Discrete):
+        values = [int(space.start) + action for action in _subset(int(space.n), settings)]
+        return DiscreteActions((len(values),)), lambda action: values[action[0]]
+    if settings.actions:
+        raise UsageError(f"--actions is only for Discrete actions. {settings.env} has {space}.")
+    if isinstance(space, spaces.MultiDiscrete):
+        choices = DiscreteActions(tuple(space.nvec.ravel().tolist()))
+
+        def reshape(action: np.ndarray) -> np.ndarray:
+            return (action.reshape(space.shape) + space.start).astype(space.dtype)
+
+        return choices, reshape
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        bounded = space.bounded_below & space.bounded_above
+        low = np.where(bounded, space.low, -1)
+        high = np.where(bounded, space.high, 1)
+
+        def translate(action: np.ndarray) -> np.ndarray:
+            scaled = (high + low) / 2 + (high - low) / 2 * action.reshape(space.shape)
+            return np.clip(scaled.astype(space.dtype), space.low, space.high)
+
+        return ContinuousActions(space.low.size), translate
+    raise UsageError(
+        f"--env={settings.env} has the action space {space}. "
+        "Wrap it so that it takes Discrete, MultiDiscrete or a Box of floats."
+    )
+
+
+def _subset(count: int, settings: EnvSettings) -> tuple[int, ...]:
+    chosen = syntax.whole_numbers(settings.actions) or tuple(range(count))
+    if max(chosen) >= count or len(set(chosen)) < len(chosen):
+        raise UsageError(
+            f"--actions={settings.actions} must be distinct and within 0..{count - 1}, "
+            f"the actions of {settings.env}."
+        )
+    return chosen
 
 
 def changes_the_screen(settings: EnvSettings) -> bool:
-    """Some variants need the full-size picture, which only the gymnasium path has."""
+    """Says whether a variant needs the full-size picture, which only a `GymBatch` has."""
     return bool({"zoom", *_BACKGROUNDS} & set(syntax.variants(settings.variant)))
 
 
@@ -166,7 +220,7 @@ def vary_frames(envs: EnvBatch, settings: EnvSettings) -> EnvBatch:
 
 
 class FrameVariant:
-    """Flips and noise, on [N, stack, ...] shrunk frames."""
+    """Applies flips and noise to [N, stack, ...] shrunk frames."""
 
     def __init__(self, settings: EnvSettings, shape: tuple[int, ...]) -> None:
         names = syntax.variants(settings.variant)
@@ -184,8 +238,12 @@ class FrameVariant:
 
 
 class _Varied(EnvBatch):
+    """Wraps a batch, and applies a `FrameVariant` to its observations."""
+
     def __init__(self, envs: EnvBatch, settings: EnvSettings) -> None:
-        self._envs, self.spec, self.count = envs, envs.spec, envs.count
+        self._envs = envs
+        self.spec = envs.spec
+        self.count = envs.count
         self._vary = FrameVariant(settings, envs.spec.shape[1:])
 
     def reset(self, random: np.random.Generator) -> np.ndarray:
@@ -200,42 +258,3 @@ class _Varied(EnvBatch):
 
     def close(self) -> None:
         self._envs.close()
-
-
-Translate = Callable[[np.ndarray], Any]
-
-
-def adapt_actions(space: Space[Any], settings: EnvSettings) -> tuple[ActionSpace, Translate]:
-    if isinstance(space, spaces.Discrete):
-        values = [int(space.start) + action for action in _subset(int(space.n), settings)]
-        return DiscreteActions((len(values),)), lambda action: values[action[0]]
-    if settings.actions:
-        raise UsageError(f"--actions is only for Discrete actions. {settings.env} has {space}.")
-    if isinstance(space, spaces.MultiDiscrete):
-        choices = DiscreteActions(tuple(space.nvec.ravel().tolist()))
-        return choices, lambda action: (action.reshape(space.shape) + space.start).astype(
-            space.dtype
-        )
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        bounded = space.bounded_below & space.bounded_above
-        low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
-
-        def translate(action: np.ndarray) -> np.ndarray:
-            scaled = (high + low) / 2 + (high - low) / 2 * action.reshape(space.shape)
-            return np.clip(scaled.astype(space.dtype), space.low, space.high)
-
-        return ContinuousActions(space.low.size), translate
-    raise UsageError(
-        f"--env={settings.env} has the action space {space}. "
-        "Wrap it so that it takes Discrete, MultiDiscrete or a Box of floats."
-    )
-
-
-def _subset(count: int, settings: EnvSettings) -> tuple[int, ...]:
-    chosen = syntax.whole_numbers(settings.actions) or tuple(range(count))
-    if max(chosen) >= count or len(set(chosen)) < len(chosen):
-        raise UsageError(
-            f"--actions={settings.actions} must be distinct and within 0..{count - 1}, "
-            f"the actions of {settings.env}."
-        )
-    return chosen
