@@ -1,4 +1,8 @@
-"""The actor-critic network: its Keras layers, its forward passes, and a worker's local copy."""
+"""The actor-critic network of A3C and PPO.
+
+A `Column` holds the Keras layers. An `ActorCritic` runs one column on tensors, or several in a
+progressive network. A `Policy` is a task's local copy of that, which takes and gives NumPy arrays.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,53 +28,7 @@ from a3c_ps.tf_compat import Compiled, finite, forward
 # Takes each costly layer's output, in the order in which they run, and returns the tensor to use.
 ActivationHook = Callable[[tf.Tensor], tf.Tensor]
 
-
-class ActivationRecorder:
-    """A hook that notes what passes."""
-
-    def __init__(self) -> None:
-        self.outputs: list[tf.Tensor] = []
-
-    def __call__(self, output: tf.Tensor) -> tf.Tensor:
-        self.outputs.append(output)
-        return output
-
-
-class ActivationCache(ActivationRecorder):
-    """A hook that puts recorded outputs in their place, so that the layers never run.
-
-    A gradient then needs no second forward pass. The weights must not have changed since.
-    """
-
-    def __init__(self, recorded: Sequence[tf.Tensor]) -> None:
-        """With none, it changes nothing."""
-        super().__init__()
-        self._recorded = recorded
-
-    def __call__(self, output: tf.Tensor) -> tf.Tensor:
-        if not self._recorded:
-            return output
-        self.outputs.append(output)
-        return self._recorded[len(self.outputs) - 1]
-
-    def gradients(self, loss: tf.Tensor, weights: Sequence[tf.Variable]) -> list[tf.Tensor | None]:
-        """The graph is cut at each recorded output, so the chain rule is carried across by hand."""
-        sources = [*weights, *self._recorded]
-        sums: list[tf.Tensor | None] = tf.gradients(loss, sources)
-        for output in reversed(self.outputs):
-            sources.pop()
-            if (slope := sums.pop()) is not None:
-                more = tf.gradients(output, sources, slope)
-                sums = [_add(*pair) for pair in zip(sums, more, strict=True)]
-        return sums
-
-
-def _add(first: tf.Tensor | None, second: tf.Tensor | None) -> tf.Tensor | None:
-    return second if first is None else first if second is None else first + second
-
-
 POLICY_GAIN = 0.01  # So that the first policy is close to uniform.
-
 
 # Takes a layer, its input and its output, and returns the output with any lateral term added.
 Lateral = Callable[[Layer, tf.Tensor, tf.Tensor], tf.Tensor]
@@ -84,6 +42,120 @@ class PolicyOutput(NamedTuple):
     state: Any  # [B, state_size]
 
 
+class Policy:
+    """A local copy of the network, with compiled forward passes on NumPy arrays."""
+
+    def __init__(
+        self, settings: ColumnSettings, spec: EnvSpec, random: np.random.Generator | None = None
+    ) -> None:
+        """Without `random`, the weights are zeros until they are loaded."""
+        self.model = settings.build_model(spec, random)
+        self.weights = Weights(self.model.columns)
+        step = (
+            tf.TensorSpec((None, *spec.shape), spec.dtype, "observations"),
+            tf.TensorSpec((None, self.model.state_size), name="state"),
+        )
+        self.forward = Compiled(self._forward, *step)
+        self._recording = Compiled(self._recording_op, *step)
+        self.lateral_metrics = Compiled(self.model.lateral_metrics, *step)
+        # The arguments of `model.unroll`.
+        self.sequence_signature = (
+            tf.TensorSpec((None, None, *spec.shape), spec.dtype),
+            tf.TensorSpec((None, self.model.state_size)),
+            tf.TensorSpec((None, None), tf.bool),
+        )
+
+    def initial_state(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.model.state_size), np.float32)
+
+    def __call__(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
+        return self._split(forward(self.forward, observations, state))
+
+    def recording(
+        self, observations: np.ndarray, state: np.ndarray
+    ) -> tuple[PolicyOutput, list[tf.Tensor]]:
+        """Runs one step like a call, and also returns the activations for an `ActivationCache`."""
+        joined, *activations = self._recording(observations, state)
+        return self._split(finite(joined.numpy())), activations
+
+    def recorded_signature(self) -> list[tf.TensorSpec]:
+        return list(map(tf.TensorSpec.from_tensor, self._recording.concrete.outputs[1:]))
+
+    def _split(self, joined: np.ndarray) -> PolicyOutput:
+        actions = self.model.spec.actions.outputs
+        return PolicyOutput(joined[:, :actions], joined[:, actions], joined[:, actions + 1 :])
+
+    def _recording_op(self, observations: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
+        record = ActivationRecorder()
+        return [self._forward(observations, state, record), *record.outputs]
+
+    def _forward(
+        self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
+    ) -> tf.Tensor:
+        outputs, values, state = self.model.call(observations, state, hook)
+        return tf.concat([outputs, values[:, None], state], axis=1)  # One fetch costs less than 3.
+
+
+class ActorCritic:
+    """A network of one column. `ProgressiveNetwork` puts frozen ones beside it.
+
+    The recurrent state is one [B, state_size] tensor, of width 0 with no LSTM.
+    """
+
+    def __init__(self, settings: ColumnSettings, spec: EnvSpec, initial: Initializers) -> None:
+        self.spec = spec
+        if isinstance(spec.actions, ContinuousActions):
+            head = Head("means", spec.actions.width)
+        else:
+            head = Head("logits", spec.actions.outputs)
+        self.columns = self._make_columns(settings, head, initial)
+        self.state_size = sum(column.state_size for column in self.columns.values())
+        # The first call builds the weights.
+        self.call(tf.zeros((2, *spec.shape), spec.dtype), tf.zeros((2, self.state_size)))
+        for prefix, column in self.columns.items():
+            if prefix:
+                column.trainable = False
+
+    def call(
+        self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
+    ) -> PolicyOutput:
+        """Runs one step of B environments."""
+        return self._run(observations, state, None, hook)
+
+    def unroll(
+        self,
+        observations: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor,
+        hook: ActivationHook | None = None,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the outputs [T * B, A] and values [T * B] of [T, B, ...] observations.
+
+        It starts from `state`, which is zeroed after each step where [T, B] `ended` is true.
+        """
+        return self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended, hook)[:2]
+
+    def lateral_metrics(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Measures how much each layer leans on frozen columns, in one step."""
+        return {}
+
+    def _make_columns(
+        self, settings: ColumnSettings, head: Head, initial: Initializers
+    ) -> Mapping[str, "Column"]:
+        """Returns the columns by the prefix of their weights' names. The learning one has none."""
+        return {"": Column(settings, self.spec, head, initial)}
+
+    def _run(
+        self,
+        observations: tf.Tensor,
+        state: tf.Tensor,
+        ended: tf.Tensor | None,
+        hook: ActivationHook | None,
+    ) -> PolicyOutput:
+        column = self.columns[""]
+        return column.run(column.normalize(observations), state, ended, hook)
+
+
 class Column(keras.Model):
     """Torso, optional LSTM, and two heads. The first `run` builds the weights.
 
@@ -94,13 +166,14 @@ class Column(keras.Model):
         self, settings: ColumnSettings, spec: EnvSpec, head: Head, initial: Initializers
     ) -> None:
         super().__init__(name="column")
-        self._settings, self._initial = settings, initial
+        self._settings = settings
+        self._initial = initial
         self.state_size = 2 * settings.lstm_size if settings.lstm else 0
         self.normalize = Normalize(settings, spec)
         self.torso = torso_layers(settings, initial)
-        self.value_torso = (
-            [] if settings.shared_torso else torso_layers(settings, initial, "value_")
-        )
+        self.value_torso = []
+        if not settings.shared_torso:
+            self.value_torso = torso_layers(settings, initial, "value_")
         self.core = None
         if settings.lstm:
             self.core = keras.layers.LSTMCell(
@@ -113,6 +186,7 @@ class Column(keras.Model):
         self.value_head = self._head("value", 1, 1.0, "value")
         self.log_std = None  # It is the same in every state.
         if head.name == "means":
+            # Checkpoints know the log standard deviation as "log_spread".
             self.log_std = self.add_weight((head.size,), "zeros", name="log_spread")
 
     def run(
@@ -159,8 +233,9 @@ class Column(keras.Model):
             return output, tf.concat(parts, axis=1)
 
         def advance(carry: tuple[tf.Tensor, ...], row: tuple[tf.Tensor, ...]) -> object:
-            output, state = step(row[0], carry[1])
-            return output, tf.where(row[1][:, None], 0.0, state)
+            (_, state), (inputs, is_last) = carry, row
+            output, state = step(inputs, state)
+            return output, tf.where(is_last[:, None], 0.0, state)
 
         if ended is None:
             return step(features, first_state)
@@ -180,121 +255,67 @@ def _apply(
     for layer in layers:
         own = layer(x)
         if isinstance(layer, Dense | keras.layers.Conv2D):
-            own = hook(own) if hook else own
-            own = own if is_first else lateral(layer, x, own)
-        x, is_first = own, False
+            if hook:
+                own = hook(own)
+            if not is_first:
+                own = lateral(layer, x, own)
+        x = own
+        is_first = False
     return x
 
 
-class ActorCritic:
-    """One column. `progressive.columns` puts frozen ones beside it.
+def merge_time(tensor: tf.Tensor) -> tf.Tensor:
+    """Reshapes [T, B, ...] to [T * B, ...], in the order of `ActorCritic.unroll`."""
+    return tf.reshape(tensor, (-1, *tensor.shape[2:]))
 
-    The recurrent state is one [B, state_size] tensor, of width 0 with no LSTM.
+
+class ActivationRecorder:
+    """A hook that records each layer's output, and leaves it unchanged."""
+
+    def __init__(self) -> None:
+        self.outputs: list[tf.Tensor] = []
+
+    def __call__(self, output: tf.Tensor) -> tf.Tensor:
+        self.outputs.append(output)
+        return output
+
+
+class ActivationCache(ActivationRecorder):
+    """A hook that puts recorded outputs in their place, so that the layers never run.
+
+    A gradient then needs no second forward pass. The weights must not have changed since.
     """
 
-    def __init__(self, settings: ColumnSettings, spec: EnvSpec, initial: Initializers) -> None:
-        self.spec, head = spec, Head("logits", spec.actions.outputs)
-        if isinstance(spec.actions, ContinuousActions):
-            head = Head("means", spec.actions.width)
-        self.columns = self._make_columns(settings, head, initial)
-        self.state_size = sum(column.state_size for column in self.columns.values())
-        self.call(tf.zeros((2, *spec.shape), spec.dtype), tf.zeros((2, self.state_size)))
-        for prefix, column in self.columns.items():
-            if prefix:
-                column.trainable = False
+    def __init__(self, recorded: Sequence[tf.Tensor]) -> None:
+        """With nothing `recorded`, the hook changes nothing."""
+        super().__init__()
+        self._recorded = recorded
 
-    def call(
-        self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
-    ) -> PolicyOutput:
-        """Runs one step of B environments."""
-        return self._run(observations, state, None, hook)
+    def __call__(self, output: tf.Tensor) -> tf.Tensor:
+        if not self._recorded:
+            return output
+        self.outputs.append(output)
+        return self._recorded[len(self.outputs) - 1]
 
-    def unroll(
-        self,
-        observations: tf.Tensor,
-        state: tf.Tensor,
-        ended: tf.Tensor,
-        hook: ActivationHook | None = None,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the outputs [T * B, A] and values [T * B] of [T, B, ...] observations.
+    def gradients(self, loss: tf.Tensor, weights: Sequence[tf.Variable]) -> list[tf.Tensor | None]:
+        """Returns the gradients of `loss` with respect to `weights`.
 
-        It starts from `state`, which is zeroed after each step where [T, B] `ended` is true.
+        The graph is cut at each recorded output, so this carries the chain rule across the cuts,
+        from the last layer to the first.
         """
-        return self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended, hook)[:2]
-
-    def lateral_metrics(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Measures how much each layer leans on frozen columns, in one step."""
-        return {}
-
-    def _make_columns(
-        self, settings: ColumnSettings, head: Head, initial: Initializers
-    ) -> Mapping[str, Column]:
-        """Returns them by the prefix of their weights' names. The one that learns has none."""
-        return {"": Column(settings, self.spec, head, initial)}
-
-    def _run(
-        self,
-        observations: tf.Tensor,
-        state: tf.Tensor,
-        ended: tf.Tensor | None,
-        hook: ActivationHook | None,
-    ) -> PolicyOutput:
-        column = self.columns[""]
-        return column.run(column.normalize(observations), state, ended, hook)
+        sources = [*weights, *self._recorded]
+        sums: list[tf.Tensor | None] = tf.gradients(loss, sources)
+        for output in reversed(self.outputs):
+            sources.pop()
+            if (slope := sums.pop()) is not None:
+                more = tf.gradients(output, sources, slope)
+                sums = [_add(*pair) for pair in zip(sums, more, strict=True)]
+        return sums
 
 
-class Policy:
-    def __init__(
-        self, settings: ColumnSettings, spec: EnvSpec, random: np.random.Generator | None = None
-    ) -> None:
-        """Without `random`, the weights are zeros until they are loaded."""
-        self.model = settings.build_model(spec, random)
-        self.weights = Weights(self.model.columns)
-        step = (
-            tf.TensorSpec((None, *spec.shape), spec.dtype, "observations"),
-            tf.TensorSpec((None, self.model.state_size), name="state"),
-        )
-        self.forward = Compiled(self._forward, *step)
-        self._recording = Compiled(self._recording_op, *step)
-        self.lateral_metrics = Compiled(self.model.lateral_metrics, *step)
-        # The arguments of `model.unroll`.
-        self.sequence_signature = (
-            tf.TensorSpec((None, None, *spec.shape), spec.dtype),
-            tf.TensorSpec((None, self.model.state_size)),
-            tf.TensorSpec((None, None), tf.bool),
-        )
-
-    def initial_state(self, count: int) -> np.ndarray:
-        return np.zeros((count, self.model.state_size), np.float32)
-
-    def __call__(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
-        return self._split(forward(self.forward, observations, state))
-
-    def recording(
-        self, observations: np.ndarray, state: np.ndarray
-    ) -> tuple[PolicyOutput, list[tf.Tensor]]:
-        """Also returns the activations, for a `ActivationCache`."""
-        joined, *activations = self._recording(observations, state)
-        return self._split(finite(joined.numpy())), activations
-
-    def recorded_signature(self) -> list[tf.TensorSpec]:
-        return list(map(tf.TensorSpec.from_tensor, self._recording.concrete.outputs[1:]))
-
-    def _split(self, joined: np.ndarray) -> PolicyOutput:
-        actions = self.model.spec.actions.outputs
-        return PolicyOutput(joined[:, :actions], joined[:, actions], joined[:, actions + 1 :])
-
-    def _recording_op(self, observations: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
-        record = ActivationRecorder()
-        return [self._forward(observations, state, record), *record.outputs]
-
-    def _forward(
-        self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
-    ) -> tf.Tensor:
-        outputs, values, state = self.model.call(observations, state, hook)
-        return tf.concat([outputs, values[:, None], state], axis=1)  # One fetch costs less than 3.
-
-
-def merge_time(tensor: tf.Tensor) -> tf.Tensor:
-    """[T, B, ...] to [T * B, ...], in the order of `ActorCritic.unroll`."""
-    return tf.reshape(tensor, (-1, *tensor.shape[2:]))
+def _add(first: tf.Tensor | None, second: tf.Tensor | None) -> tf.Tensor | None:
+    if first is None:
+        return second
+    if second is None:
+        return first
+    return first + second

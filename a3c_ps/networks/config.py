@@ -1,4 +1,7 @@
-"""The built-in networks as plain data, so that they can be checked without TensorFlow."""
+"""The networks' settings, and the built-in torsos as plain data.
+
+Shapes and sizes can thus be checked without TensorFlow.
+"""
 
 import dataclasses
 import math
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Conv:
+    """A square convolution, followed by a ReLU."""
+
     filters: int
     size: int
     stride: int = 1
@@ -25,11 +30,15 @@ class Conv:
 
 @dataclasses.dataclass(frozen=True)
 class Pool:
+    """A square max pooling, whose stride is its size."""
+
     size: int = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
+    """A torso: convolutions and poolings, followed by dense layers."""
+
     frame_size: int  # The width and height that it implies.
     layers: tuple[Conv | Pool, ...] = ()
     padding: str = "valid"
@@ -37,18 +46,18 @@ class Architecture:
     dense_activation: str = "relu"
 
     def output_side(self, side: int) -> int:
-        """What the layers leave of an image's side: below 1 if the image is too small."""
+        """Returns what the layers leave of an image's side: below 1 if the image is too small."""
         for layer in self.layers:
             if isinstance(layer, Pool):
                 side //= layer.size
             elif self.padding == "same":
-                side = -(-side // layer.stride)
+                side = math.ceil(side / layer.stride)
             else:
                 side = (side - layer.size) // layer.stride + 1
         return side
 
     def seen_side(self, side: int) -> int:
-        """How much of an image's side reaches the output. Strides can leave out the far edge."""
+        """Returns how much of an image's side reaches the output. Strides can miss the far edge."""
         sides = [
             dataclasses.replace(self, layers=self.layers[:i]).output_side(side)
             for i in range(len(self.layers) + 1)
@@ -62,11 +71,6 @@ class Architecture:
             else:
                 seen = (seen - 1) * layer.stride + layer.size
         return seen
-
-
-def network_name(text: str) -> None:
-    if text not in ARCHITECTURES and not re.fullmatch(r"[\w.]+:[\w.]+", text):
-        raise ValueError(f"one of {', '.join(ARCHITECTURES)}, or MODULE:FUNCTION")
 
 
 CUSTOM = Architecture(84)  # Nothing is known of a user's own torso.
@@ -94,6 +98,29 @@ ARCHITECTURES = {
     "linear": Architecture(84),
     "mlp": Architecture(42, dense=(64, 64), dense_activation="tanh"),
 }
+
+
+def network_name(text: str) -> None:
+    """Checks the syntax of --network."""
+    if text not in ARCHITECTURES and not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise ValueError(f"one of {', '.join(ARCHITECTURES)}, or MODULE:FUNCTION")
+
+
+class Head(NamedTuple):
+    """A policy's last layer."""
+
+    name: str  # "logits", or "means" for continuous actions.
+    size: int
+
+
+class TorsoSize(NamedTuple):
+    """An estimate of a torso's size, for the checks on memory."""
+
+    weights: int
+    features: int  # In its output.
+    activations: int  # For one observation.
+    kernels: list[tuple[int, int]]  # Each layer's input channels and weights.
+    last_dense: tuple[int, int]  # That layer's inputs and units.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -173,8 +200,9 @@ class NetworkSettings(Checked):
         torso = self.torso_size(spec)
         return torso.weights + torso.features * spec.actions.outputs, torso.activations
 
-    def torso_size(self, spec: "EnvSpec") -> "TorsoSize":
-        architecture, features = self.architecture(), math.prod(spec.shape)
+    def torso_size(self, spec: "EnvSpec") -> TorsoSize:
+        architecture = self.architecture()
+        features = math.prod(spec.shape)
         channels = features // math.prod(spec.shape[1:3]) if spec.is_image else features
         activations = features
         if self.has_custom_torso:  # Its size is unknown until TensorFlow has built it.
@@ -195,21 +223,6 @@ class NetworkSettings(Checked):
             activations += units
         weights = sum(count for _, count in kernels)
         return TorsoSize(weights, features, activations, kernels, last_dense)
-
-
-class Head(NamedTuple):
-    """A policy's last layer."""
-
-    name: str  # "logits", or "means" for continuous actions.
-    size: int
-
-
-class TorsoSize(NamedTuple):
-    weights: int
-    features: int  # In its output.
-    activations: int  # For one observation.
-    kernels: list[tuple[int, int]]  # Each layer's input channels and weights.
-    last_dense: tuple[int, int]  # That layer's inputs and units.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -235,7 +248,8 @@ class ColumnSettings(NetworkSettings):
 
     def network_size(self, spec: "EnvSpec") -> tuple[int, int]:
         weights, features, activations, *_ = self.torso_size(spec)
-        weights *= 1 if self.shared_torso else 2
+        if not self.shared_torso:
+            weights *= 2
         if self.lstm:
             weights += 4 * self.lstm_size * (features + self.lstm_size)
             features = self.lstm_size

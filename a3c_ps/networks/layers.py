@@ -18,55 +18,15 @@ from a3c_ps.errors import UsageError, describe
 from a3c_ps.networks.config import NetworkSettings, Pool
 from a3c_ps.tf_compat import Compiled, fused
 
-
-def input_statistics(frames: np.ndarray) -> dict[str, np.ndarray]:
-    """The mean and scale for [N, ...] single frames from random play."""
-    mean = frames.mean(axis=0, dtype=np.float64)
-    if frames.dtype == np.uint8:
-        # One spread for all pixels, since most never change. It is taken after centring, so
-        # that the few things that move come out large.
-        variance = np.mean([np.mean(np.square(frame - mean)) for frame in frames])
-        spread = np.full(mean.shape, 2 * np.sqrt(variance))
-    else:
-        spread = frames.std(axis=0, dtype=np.float64)
-    scale = 1 / np.where(spread > 1e-6, spread, 1)
-    return {"input/mean": mean.astype(np.float32), "input/scale": scale.astype(np.float32)}
-
-
-class Normalize(keras.layers.Layer):
-    """[N, stack, ...] observations to floats. The last axis holds the stack, for each colour."""
-
-    def __init__(self, settings: NetworkSettings, spec: EnvSpec) -> None:
-        super().__init__(name="input", autocast=False)
-        standardize = settings.input_norm == "standardize"
-        self._clip = settings.input_clip if standardize else 0
-        self._is_image = spec.is_image
-        self._differences = settings.frame_differences and spec.shape[0] > 1
-        self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
-        places = spec.shape[1:3]
-        self._shape = (*places, math.prod(spec.shape) // math.prod(places))
-        scale = keras.initializers.Constant(1 / settings.input_scale if spec.is_image else 1)
-        self.mean = self.add_weight(spec.shape[1:], "zeros", trainable=False, name="mean")
-        self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
-
-    def call(self, observations: Any) -> Any:
-        normalize = fused(self._normalize) if self._is_image else self._normalize
-        return normalize(observations, *map(tf.convert_to_tensor, (self.mean, self.scale)))
-
-    def _normalize(self, observations: Any, mean: Any, scale: Any) -> Any:
-        frames = (keras.ops.cast(observations, "float32") - mean) * scale
-        if self._clip:
-            frames = keras.ops.clip(frames, -self._clip, self._clip)
-        if self._differences:
-            frames = keras.ops.concatenate([frames[:, :-1] - frames[:, 1:], frames[:, -1:]], axis=1)
-        return keras.ops.reshape(keras.ops.transpose(frames, self._stack_last), (-1, *self._shape))
-
-
 HIDDEN_GAIN = math.sqrt(2)
 
 
 class Initializers:
-    """Seeded initializers, or zeros for a copy whose weights will be loaded."""
+    """Makes seeded initializers, or zeros for a copy whose weights will be loaded.
+
+    Each takes the next seed from `random`, so a run's first weights depend on the order of the
+    calls.
+    """
 
     def __init__(self, kind: str, random: np.random.Generator | None) -> None:
         self._kind = kind
@@ -76,6 +36,7 @@ class Initializers:
         return None if self._random is None else int(self._random.integers(2**31 - 1))
 
     def __call__(self, gain: float) -> Any:
+        """Returns a kernel's initializer. Only the orthogonal kind uses `gain`."""
         if (seed := self.seed()) is None:
             return "zeros"
         if self._kind == "glorot":
@@ -88,7 +49,7 @@ class Initializers:
 
     def bias(self, dense: bool) -> Any:
         raised = self._kind == "he" or (self._kind == "fan_in" and dense)
-        return keras.initializers.Constant(0.1 * raised)
+        return keras.initializers.Constant(0.1 if raised else 0.0)
 
     def dense(self, size: int, gain: float, name: str, use_bias: bool = True) -> "Dense":
         bias = self.bias(dense=True)
@@ -97,30 +58,14 @@ class Initializers:
         )
 
 
-class Dense(keras.layers.Dense):
-    """Takes feature maps too, so that they keep their shape for whoever else reads them."""
-
-    def build(self, input_shape: tuple[int, ...]) -> None:
-        super().build((None, math.prod(input_shape[1:])))
-        self.input_spec = None
-
-    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return input_shape[0], self.units
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return super().call(flat(inputs))
-
-
-def flat(x: tf.Tensor) -> tf.Tensor:
-    return x if len(x.shape) == 2 else tf.reshape(x, (-1, math.prod(x.shape[1:])))
-
-
 def torso_layers(settings: NetworkSettings, initial: Initializers, prefix: str = "") -> list[Layer]:
-    """To be applied in order to normalised inputs. Their names are the names in checkpoints.
+    """Returns the layers to apply, in order, to normalised inputs.
 
-    Activations are layers of their own, since a lateral connection enters just before them.
+    Their names are the names in checkpoints. Activations are layers of their own, since a lateral
+    connection enters just before them.
     """
-    architecture, layers = settings.architecture(), []
+    architecture = settings.architecture()
+    layers = []
     if settings.has_custom_torso:
         layers.append(CustomTorso(settings.network, initial.seed(), f"{prefix}torso"))
     for i, layer in enumerate(architecture.layers):
@@ -149,27 +94,86 @@ def torso_layers(settings: NetworkSettings, initial: Initializers, prefix: str =
     return layers
 
 
-def builder_of(name: str) -> Any:
-    try:
-        build = pkgutil.resolve_name(name)
-    except Exception as error:  # The user's module runs here, and may raise anything.
-        raise UsageError(f"--network={name} cannot be imported. {describe(error)}") from None
-    if not callable(build):
-        raise UsageError(f"--network={name} must name a function that returns a Keras model.")
-    return build
+class Normalize(keras.layers.Layer):
+    """Turns [N, stack, ...] observations into floats: (frame - mean) * scale.
+
+    The stack moves to the last axis, where it is repeated for each colour.
+    """
+
+    def __init__(self, settings: NetworkSettings, spec: EnvSpec) -> None:
+        super().__init__(name="input", autocast=False)
+        standardize = settings.input_norm == "standardize"
+        self._clip = settings.input_clip if standardize else 0
+        self._is_image = spec.is_image
+        self._differences = settings.frame_differences and spec.shape[0] > 1
+        self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
+        places = spec.shape[1:3]
+        self._shape = (*places, math.prod(spec.shape) // math.prod(places))
+        scale = keras.initializers.Constant(1 / settings.input_scale if spec.is_image else 1)
+        self.mean = self.add_weight(spec.shape[1:], "zeros", trainable=False, name="mean")
+        self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
+
+    def call(self, observations: Any) -> Any:
+        normalize = fused(self._normalize) if self._is_image else self._normalize
+        return normalize(observations, *map(tf.convert_to_tensor, (self.mean, self.scale)))
+
+    def _normalize(self, observations: Any, mean: Any, scale: Any) -> Any:
+        frames = (keras.ops.cast(observations, "float32") - mean) * scale
+        if self._clip:
+            frames = keras.ops.clip(frames, -self._clip, self._clip)
+        if self._differences:
+            frames = keras.ops.concatenate([frames[:, :-1] - frames[:, 1:], frames[:, -1:]], axis=1)
+        return keras.ops.reshape(keras.ops.transpose(frames, self._stack_last), (-1, *self._shape))
+
+
+def input_statistics(frames: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the weights of `Normalize`, a mean and a scale, for [N, ...] single frames."""
+    mean = frames.mean(axis=0, dtype=np.float64)
+    if frames.dtype == np.uint8:
+        # All pixels share one standard deviation, since most never change. It is taken after
+        # centring, so that the few things that move come out large.
+        variance = np.mean([np.mean(np.square(frame - mean)) for frame in frames])
+        std = np.full(mean.shape, 2 * np.sqrt(variance))
+    else:
+        std = frames.std(axis=0, dtype=np.float64)
+    scale = 1 / np.where(std > 1e-6, std, 1)
+    return {"input/mean": mean.astype(np.float32), "input/scale": scale.astype(np.float32)}
+
+
+class Dense(keras.layers.Dense):
+    """A dense layer that flattens its input, so feature maps keep their shape for other readers."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build((None, math.prod(input_shape[1:])))
+        self.input_spec = None
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape[0], self.units
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return super().call(flat(inputs))
+
+
+def flat(x: tf.Tensor) -> tf.Tensor:
+    return x if len(x.shape) == 2 else tf.reshape(x, (-1, math.prod(x.shape[1:])))
 
 
 class CustomTorso(keras.layers.Layer):
-    """It always runs in inference mode, so dropout is off and batch statistics never change."""
+    """Wraps the Keras model that a user's function builds.
+
+    It always runs in inference mode, so dropout is off and batch statistics never change.
+    """
 
     def __init__(self, function: str, seed: int | None, name: str) -> None:
         super().__init__(name=name)
-        self._function, self._seed = function, seed
+        self._function = function
+        self._seed = seed
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         shape = input_shape[1:] if len(input_shape) == 4 else (input_shape[1] * input_shape[2],)
         self._shape = tuple(shape)
-        build, outside = builder_of(self._function), random.getstate()
+        build = builder_of(self._function)
+        state_before = random.getstate()
         if self._seed is not None:
             random.seed(self._seed)  # Where Keras's initializers get their own seeds.
         try:
@@ -184,7 +188,7 @@ class CustomTorso(keras.layers.Layer):
             ) from None
         finally:
             if self._seed is not None:
-                random.setstate(outside)
+                random.setstate(state_before)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape[0], *self._features
@@ -193,20 +197,35 @@ class CustomTorso(keras.layers.Layer):
         return self.model(tf.reshape(inputs, (-1, *self._shape)), training=False)
 
     def weight_names(self) -> dict[int, str]:
-        """By position, since the names that Keras makes up differ from process to process."""
+        """Names each weight, by its `id`, after its position: Keras's names vary by process."""
         return {
             id(weight): f"{self.name}/{i}_{weight.name}" for i, weight in enumerate(self.weights)
         }
 
 
+def builder_of(name: str) -> Any:
+    """Imports the function that --network=MODULE:FUNCTION names."""
+    try:
+        build = pkgutil.resolve_name(name)
+    except Exception as error:  # The user's module runs here, and may raise anything.
+        raise UsageError(f"--network={name} cannot be imported. {describe(error)}") from None
+    if not callable(build):
+        raise UsageError(f"--network={name} must name a function that returns a Keras model.")
+    return build
+
+
 class Weights:
+    """A network's weights, by their names in checkpoints or as the flat vector on the ps."""
+
     def __init__(self, models: Mapping[str, keras.Model]) -> None:
         """`models` are keyed by the prefix of their weights' names."""
         weights = [(prefix, w) for prefix, model in models.items() for w in model.weights]
         # A path's start depends on how the layer was first called; "layer/weight" does not.
         names = {id(w): "/".join(w.path.split("/")[-2:]) for _, w in weights}
-        for layer in (layer for model in models.values() for layer in model.layers):
-            names |= layer.weight_names() if isinstance(layer, CustomTorso) else {}
+        for model in models.values():
+            for layer in model.layers:
+                if isinstance(layer, CustomTorso):
+                    names |= layer.weight_names()
         self._by_name = {prefix + names[id(w)]: w for prefix, w in weights}
         assert len(self._by_name) == len(weights), "layer names must be unique"
         self.trainable = [w.value for w in self._by_name.values() if w.trainable]
@@ -231,7 +250,7 @@ class Weights:
             self._by_name[name].assign(value)
 
     def flatten(self, gradients: Sequence[tf.Tensor | None]) -> tf.Tensor:
-        """Gradients of `trainable` as one vector, with zeros where a loss has none."""
+        """Joins the gradients of `trainable` into one vector, with zeros where a loss has none."""
         parts = zip(gradients, self.sizes, strict=True)
         return tf.concat([tf.zeros(n) if g is None else tf.reshape(g, [n]) for g, n in parts], 0)
 
