@@ -28,18 +28,25 @@ _POLICY = "policy"  # The policy's last layer, under one name for all kinds of a
 
 
 class ProgressiveNetwork(ActorCritic):
-    """The column that learns, after the frozen ones. Their recurrent states stand side by side."""
+    """Runs the frozen columns in order, and then the one that learns.
+
+    Their recurrent states stand side by side in one tensor.
+    """
 
     columns: Mapping[str, "LateralColumn"]
 
     def __init__(self, settings: TransferSettings, spec: EnvSpec, initial: Initializers) -> None:
-        self._settings, self._frozen = settings, settings.frozen_columns()
-        self._parents = [each.parents for each in self._frozen] + [list(range(len(self._frozen)))]
+        self._settings = settings
+        self._frozen = settings.frozen_columns()
+        # The places of the columns that each one reads. The learning column reads them all.
+        self._parents = [each.parents for each in self._frozen]
+        self._parents.append(list(range(len(self._frozen))))
         super().__init__(settings, spec, initial)
 
     def lateral_metrics(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
         metrics = {}
-        for name, (own, lateral) in self._run_all(observations, state)[-1][1].terms.items():
+        _, learning = self._run_all(observations, state)[-1]
+        for name, (own, lateral) in learning.terms.items():
             metrics[f"laterals/{name}_share"] = share(own, lateral)
             for j, scale in enumerate(tf.unstack(self.columns[""].adapters[name].scales.value)):
                 metrics[f"laterals/{name}_scale_{j}"] = scale
@@ -48,7 +55,8 @@ class ProgressiveNetwork(ActorCritic):
     def _make_columns(
         self, settings: ColumnSettings, head: Head, initial: Initializers
     ) -> Mapping[str, Column]:
-        learning, frozen = LateralColumn(self._settings, self.spec, head, initial), {}
+        learning = LateralColumn(self._settings, self.spec, head, initial)
+        frozen = {}
         for place, each in enumerate(self._frozen):
             column = LateralColumn(each.network_settings(), self.spec, Head(**each.head), initial)
             frozen[column_prefix(place)] = column
@@ -72,14 +80,16 @@ class ProgressiveNetwork(ActorCritic):
         hook: ActivationHook | None = None,
     ) -> list[tuple[PolicyOutput, "Activations"]]:
         results: list[tuple[PolicyOutput, Activations]] = []
-        start, shared = 0, self.columns[""].normalize(observations)
+        shared = self.columns[""].normalize(observations)
+        start = 0
         for (prefix, column), parents in zip(self.columns.items(), self._parents, strict=True):
-            own, start = state[:, start : start + column.state_size], start + column.state_size
+            own_state = state[:, start : start + column.state_size]
+            start += column.state_size
             has_own_inputs = prefix and self._settings.source_statistics
             inputs = column.normalize(observations) if has_own_inputs else shared
             seen = Activations([results[j][1] for j in parents])
             lateral = functools.partial(column.add_lateral, seen)
-            results.append((column.run(inputs, own, ended, hook, lateral), seen))
+            results.append((column.run(inputs, own_state, ended, hook, lateral), seen))
         return results
 
 
@@ -100,7 +110,8 @@ class LateralColumn(Column):
         self, settings: TransferSettings, spec: EnvSpec, head: Head, initial: Initializers
     ) -> None:
         super().__init__(settings, spec, head, initial)
-        self._transfer, self._initial = settings, initial
+        self._transfer = settings
+        self._initial = initial
         self.adapters: dict[str, Adapter] = {}
 
     def add_lateral(
@@ -113,7 +124,8 @@ class LateralColumn(Column):
             return own
         earlier = [parent.inputs[name] for parent in seen.parents]
         if name not in self.adapters:
-            gain, shapes = POLICY_GAIN if name == _POLICY else 1.0, [h.shape for h in earlier]
+            gain = POLICY_GAIN if name == _POLICY else 1.0
+            shapes = [h.shape for h in earlier]
             self.adapters[name] = Adapter(layer, gain, shapes, self._transfer, self._initial)
         lateral = self.adapters[name](earlier)
         seen.terms[name] = own, lateral
@@ -121,10 +133,15 @@ class LateralColumn(Column):
 
 
 class Adapter(Layer):
-    """U·relu(V·[scale_j·h_j]) of what the same layer reads in each earlier column j.
+    """A lateral connection into one layer (Rusu et al. 2016): U·relu(V·[scale_j·h_j]).
 
-    The result is linear, and is added to `layer`'s own before the activation. An LSTM has four of
-    those, so there it is added to the input.
+    h_j is what the same layer reads in earlier column j: [N, features], or [N, height, width,
+    channels] feature maps. The brackets join these on the last axis, and each scale_j is a learnt
+    number. V reduces them to --adapter_width times one column's width, and U gives them the shape
+    of the layer's output.
+
+    The result is linear, and is added to the layer's own output before its activation. An LSTM has
+    four activations, so there it is added to the input.
     """
 
     def __init__(
@@ -168,7 +185,7 @@ class Adapter(Layer):
 
 
 def share(own: tf.Tensor, lateral: tf.Tensor) -> tf.Tensor:
-    """The lateral's part of a layer's input, from 0 to 1, by their norms."""
+    """Returns ‖lateral‖ / (‖lateral‖ + ‖own‖), the lateral's part in a layer's pre-activation."""
     return tf.math.divide_no_nan(tf.norm(lateral), tf.norm(lateral) + tf.norm(own))
 
 
@@ -181,19 +198,24 @@ def copied_heads(
     U·relu(V·scale·x). Since relu(y) - relu(-y) = y, two of its hidden units can carry each output
     of the earlier head. They learn on from there, like all the others.
     """
-    columns, game = settings.frozen_columns(), _game(dataclasses.asdict(settings))
-    places = [j for j, column in enumerate(columns) if _game(column.settings) == game]
+    columns = settings.frozen_columns()
+    task = _task(dataclasses.asdict(settings))
+    places = [j for j, column in enumerate(columns) if _task(column.settings) == task]
     if not (places and settings.copy_heads and settings.lateral_scale) or settings.init_from:
         return {}
-    place, copies = places[-1], dict[str, np.ndarray]()
+    place = places[-1]
+    copies: dict[str, np.ndarray] = {}
     for head in (columns[place].head["name"], "value"):
-        kernel, bias = (weights[f"{column_prefix(place)}{head}/{n}"] for n in ("kernel", "bias"))
-        v_name, u_name = (f"{head}_lateral_{part}/kernel" for part in "vu")
+        kernel = weights[f"{column_prefix(place)}{head}/kernel"]
+        bias = weights[f"{column_prefix(place)}{head}/bias"]
+        v_name = f"{head}_lateral_v/kernel"
+        u_name = f"{head}_lateral_u/kernel"
         rows, size = kernel.shape
         if u_name not in weights or weights[u_name].shape[1] != size:
             continue
-        v, u = weights[v_name].copy(), np.zeros_like(weights[u_name])
-        if len(u) < 2 * size:
+        v = weights[v_name].copy()  # [columns * rows, hidden]
+        u = np.zeros_like(weights[u_name])  # [hidden, size]
+        if len(u) < 2 * size:  # The adapter is too narrow to carry the head.
             continue
         v[:, : 2 * size] = 0
         v[place * rows : (place + 1) * rows, : 2 * size] = np.hstack([kernel, -kernel])
@@ -204,7 +226,11 @@ def copied_heads(
     return copies
 
 
-def _game(settings: Mapping[str, Any]) -> tuple[object, ...]:
-    """On a mirrored picture, or with other actions, a copied policy would be sure and wrong."""
+def _task(settings: Mapping[str, Any]) -> tuple[object, ...]:
+    """Returns what two runs must agree in for one's policy to suit the other.
+
+    On a mirrored picture, or with other actions, the old policy would confidently pick the wrong
+    move.
+    """
     flips = {"hflip", "vflip"} & set(syntax.variants(settings["variant"]))
     return flips, *(settings[name] for name in ("env", "actions", "full_action_space"))

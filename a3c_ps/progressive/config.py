@@ -23,6 +23,29 @@ if TYPE_CHECKING:
     from a3c_ps.envs.base import EnvSpec
     from a3c_ps.networks.actor_critic import ActorCritic
 
+# The network of `--preset=progressive_reference`.
+PROGRESSIVE_NETWORK: dict[str, Any] = {
+    "laterals": "single",
+    "lateral_scale": 1.0,
+    "adapter_width": 1.0,
+    "copy_heads": False,
+    "head_size": 256,
+    "initializer": "fan_in",
+    "input_norm": "scale",
+}
+PROGRESSIVE_TORSO: dict[str, Any] = {"network": "nips", "conv_padding": "valid"}
+PROGRESSIVE_ALIASES: AliasTable = {
+    **renamed_flags(
+        game="env", old_train_dir="columns", train_dir="logdir", gpu="gpus", jobs="workers"
+    ),
+    **renamed_flags(t_train="max_steps", frame_seq="frame_stack", learn_rate="learning_rate"),
+    **renamed_flags(eps="probability_epsilon", scalar="lateral_scale", entropy_beta="entropy_cost"),
+    **renamed_flags(gamma="discount"),
+    **renamed_switches(use_lstm="lstm"),
+    "opt": Alias("optimizer", {"rms": {"optimizer": "rmsprop"}}),
+    "train_step": RemovedFlag("the same --logdir resumes a run with its step count", ("0",)),
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class FrozenColumn:
@@ -44,11 +67,6 @@ class FrozenColumn:
     def network_settings(self) -> "TransferSettings":
         known = fields_of(TransferSettings)
         return TransferSettings(**{k: v for k, v in self.settings.items() if k in known})
-
-
-def column_prefix(place: int) -> str:
-    """What a frozen column's weights are named under."""
-    return f"column_{place}/"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,7 +96,7 @@ class TransferSettings(ColumnSettings):
     )
     lateral_scale: float = setting(1.0, "The first value of each lateral's scale.", fixed=True)
     copy_heads: bool = setting(
-        True, "Start as the last column that played this game, unless it is mirrored.", fixed=True
+        True, "Start as the last column that learnt this task, unless it is mirrored.", fixed=True
     )
     adapter_width: float = setting(
         1.0, "An adapter's hidden width over one column's.", above=0, maximum=16, fixed=True
@@ -94,7 +112,8 @@ class TransferSettings(ColumnSettings):
             raise UsageError("--random_columns cannot go with --init_from. Leave one out.")
         architecture = self.architecture()
         depth = len(architecture.layers) + len(architecture.dense) + self.has_custom_torso
-        if self.columns and (depth < 2 if self.laterals == "single" else depth < 1):
+        least_depth = 2 if self.laterals == "single" else 1
+        if self.columns and depth < least_depth:
             raise UsageError(
                 f"--network={self.network} has too few hidden layers for --columns to connect."
             )
@@ -108,9 +127,11 @@ class TransferSettings(ColumnSettings):
         return ProgressiveNetwork(self, spec, Initializers(self.initializer, random))
 
     def torso_size(self, spec: "EnvSpec") -> TorsoSize:
-        """Adds the adapters' weights."""
-        torso, adapted = super().torso_size(spec), 0
-        if columns := len(self.frozen) or len(set(syntax.paths(self.columns))):
+        """Returns the torso's size, with the adapters' weights added."""
+        torso = super().torso_size(spec)
+        columns = len(self.frozen) or len(set(syntax.paths(self.columns)))
+        adapted = 0
+        if columns:
             layers = torso.kernels[1:]
             if self.laterals == "single":
                 layers = [(torso.last_dense[0], math.prod(torso.last_dense))]
@@ -125,25 +146,6 @@ class TransferSettings(ColumnSettings):
         return self.laterals == "all" or layer.removeprefix("value_") == last_dense
 
 
-# The network of `--preset=progressive_reference`.
-PROGRESSIVE_NETWORK: dict[str, Any] = {
-    "laterals": "single",
-    "lateral_scale": 1.0,
-    "adapter_width": 1.0,
-    "copy_heads": False,
-    "head_size": 256,
-    "initializer": "fan_in",
-    "input_norm": "scale",
-}
-PROGRESSIVE_TORSO: dict[str, Any] = {"network": "nips", "conv_padding": "valid"}
-PROGRESSIVE_ALIASES: AliasTable = {
-    **renamed_flags(
-        game="env", old_train_dir="columns", train_dir="logdir", gpu="gpus", jobs="workers"
-    ),
-    **renamed_flags(t_train="max_steps", frame_seq="frame_stack", learn_rate="learning_rate"),
-    **renamed_flags(eps="probability_epsilon", scalar="lateral_scale", entropy_beta="entropy_cost"),
-    **renamed_flags(gamma="discount"),
-    **renamed_switches(use_lstm="lstm"),
-    "opt": Alias("optimizer", {"rms": {"optimizer": "rmsprop"}}),
-    "train_step": RemovedFlag("the same --logdir resumes a run with its step count", ("0",)),
-}
+def column_prefix(place: int) -> str:
+    """Returns the prefix of the names of a frozen column's weights."""
+    return f"column_{place}/"

@@ -30,11 +30,13 @@ log = logging.getLogger(__name__)
 
 _INPUT = "input/"  # The input statistics.
 _MEAN = f"{_INPUT}mean"
-_LARGE_OFFSET = 1.5  # In its own task, a network's inputs spread by 0.5 (images) or 1.
+_LARGE_OFFSET = 1.5  # In its own task, a network's inputs have an std of 0.5 (images) or 1.
 _SHAPE = "the shape of an observation"
 
 
 class _Column(NamedTuple):
+    """A frozen column's record, with its weights."""
+
     record: FrozenColumn
     tensors: Tensors  # By the names that they have in a column of their own.
 
@@ -56,18 +58,21 @@ def check_logdir(settings: TransferSettings, logdir: Path) -> None:
 
 
 def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
+    """Reads and checks the runs that --columns and --init_from name."""
     columns: list[_Column] = []
     tensors: Tensors = {}
     for flag, path in _named_sources(settings):
         try:
-            *earlier, own = source = _read_source(path)
+            source = _read_source(path)
+            *earlier, own = source
             _check_fit(settings, spec, own, whole=flag == "--init_from")
             if flag == "--init_from" and earlier and settings.columns:
                 raise UsageError("it has frozen columns, which come with it. Leave --columns out.")
         except UsageError as error:
             raise UsageError(f"{flag} cannot use {path}: {error}") from None
         if flag == "--init_from":
-            tensors, source = own.tensors, earlier
+            tensors = own.tensors
+            source = earlier  # Its own column goes on learning, so only the others are frozen.
         _merge(columns, source)
     frozen = []
     for place, (record, weights) in enumerate(columns):
@@ -80,13 +85,16 @@ def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
 
 
 def fitting(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> Tensors:
-    """Those of `inherited` that replace a new network's `fresh` tensors."""
+    """Returns those of `inherited` that replace a new network's `fresh` tensors."""
     fits = {n: v for n, v in inherited.items() if n in fresh and v.shape == fresh[n].shape}
     _warn_of_other_inputs(fits, fresh, settings)
     for name in sorted((inherited | fresh).keys() - fits.keys()):
-        is_frozen = name.startswith("column_")
-        may_differ = re.match(r"(logits|means)|column/log_spread|\w+_lateral", name)
-        if (not settings.random_columns) if is_frozen else (settings.init_from and not may_differ):
+        if name.startswith("column_"):
+            must_fit = not settings.random_columns
+        else:  # Another task may have other actions, and adapters may be new.
+            may_differ = re.match(r"(logits|means)|column/log_spread|\w+_lateral", name)
+            must_fit = bool(settings.init_from) and not may_differ
+        if must_fit:
             raise UsageError(
                 f"A source does not fit the network in {name}. Has the code of "
                 f"--network={settings.network} changed since it was trained?"
@@ -97,14 +105,15 @@ def fitting(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> T
 def earlier_run(
     settings: AgentSettings, checkpoint: Checkpoint, place: int
 ) -> tuple[AgentSettings, Checkpoint]:
-    """The run that a frozen column came from, as it was then."""
+    """Returns the run that the frozen column at `place` came from, as it was then."""
     count = len(settings.frozen) if isinstance(settings, TransferSettings) else 0
     if place == count:
         return settings, checkpoint
     if place > count:
+        noun = "column" if count == 1 else "columns"
         raise UsageError(
             f"--column={place} must be at most {count}: the run has {count or 'no'} frozen "
-            f"column{'s' * (count != 1)}, and its own comes last."
+            f"{noun}, and its own comes last."
         )
     assert isinstance(settings, TransferSettings)
     columns = _frozen_in(settings, checkpoint.tensors)
@@ -146,7 +155,7 @@ def _named_sources(settings: TransferSettings) -> Iterator[tuple[str, str]]:
 
 
 def _read_source(path: str) -> list[_Column]:
-    """A finished run's columns, with its own last."""
+    """Returns a finished run's columns, with its own last."""
     folder = RunFolder(path)
     config = folder.read_config()
     if config is None:
@@ -200,21 +209,23 @@ def _merge(columns: list[_Column], more: list[_Column]) -> None:
 
 
 def _is_same(first: _Column, second: _Column) -> bool:
-    """Random columns of one source differ from run to run, so the weights decide."""
+    """Compares the weights too, since random columns of one source differ from run to run."""
     pairs = ((value, second.tensors.get(name, ())) for name, value in first.tensors.items())
     return first.record.run_id == second.record.run_id and all(np.array_equal(*p) for p in pairs)
 
 
 def _check_fit(settings: TransferSettings, spec: EnvSpec, source: _Column, whole: bool) -> None:
-    """Columns must have the same layers. With `whole`, those must also compute the same."""
+    """Requires a source to have the same layers. With `whole`, they must also compute the same."""
     theirs = settings_from(source.record.settings)
     assert isinstance(theirs, TransferSettings)
-    there, here = (_structure(s, whole, settings.source_statistics) for s in (theirs, settings))
+    there = _structure(theirs, whole, settings.source_statistics)
+    here = _structure(settings, whole, settings.source_statistics)
     there[_SHAPE] = (source.record.settings["frame_stack"], *source.tensors[_MEAN].shape)
     here[_SHAPE] = spec.shape
     if whole and source.record.parents:
         for name in ("laterals", "adapter_width"):
-            there[f"--{name}"], here[f"--{name}"] = getattr(theirs, name), getattr(settings, name)
+            there[f"--{name}"] = getattr(theirs, name)
+            here[f"--{name}"] = getattr(settings, name)
     differences = [
         f"{k} is {there[k]} there and {here[k]} here" for k in here if there[k] != here[k]
     ]
@@ -227,10 +238,13 @@ def _structure(settings: TransferSettings, whole: bool, own_inputs: bool) -> dic
     names = ["network", "lstm", "shared_torso", "head_size"]
     if whole or not own_inputs:
         names += ["input_norm", "input_scale", "input_clip", "frame_differences"]
-    names += ["layer_norm"] * whole
+    if whole:
+        names.append("layer_norm")
     structure = {f"--{name}": getattr(settings, name) for name in names} | {
         "--conv_padding": architecture.padding,
         "--dense_sizes": ",".join(map(str, architecture.dense)),
         "--lstm_size": settings.lstm_size if settings.lstm else None,
     }
-    return structure | ({"--dense_activation": architecture.dense_activation} if whole else {})
+    if whole:
+        structure["--dense_activation"] = architecture.dense_activation
+    return structure
