@@ -21,114 +21,23 @@ from a3c_ps.ps.layout import CONSTANTS, POLICY, Group, Layout, Tensors, prefixed
 
 SettingsT = TypeVar("SettingsT", bound=ActorCriticSettings, covariant=True)
 
-
-class ActorCriticPolicy(InferencePolicy):
-    def __init__(self, settings: ActorCriticSettings, policy: Policy) -> None:
-        self._settings, self._policy = settings, policy
-
-    def load(self, tensors: Tensors) -> None:
-        self._policy.weights.write(under(weights_of(POLICY), tensors) | under(CONSTANTS, tensors))
-
-    def reset(self, count: int) -> None:
-        self._state = self._policy.initial_state(count)
-        self._last, self._streak = np.full((2, count), -1)
-
-    def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        settings, space = self._settings, self._policy.model.spec.actions
-        outputs, _, self._state = self._policy(observations, self._state)
-        actions = space.mode(outputs) if settings.eval_greedy else space.sample(outputs, random)
-        if settings.eval_epsilon:
-            explore = random.random((len(actions), 1)) < settings.eval_epsilon
-            actions = np.where(explore, space.uniform(len(actions), random), actions)
-        if settings.eval_stuck_steps and isinstance(space, DiscreteActions) and space.sizes[0] > 1:
-            # A greedy player can idle for ever in a game that waits for FIRE.
-            self._streak = np.where(actions[:, 0] == self._last, self._streak + 1, 1)
-            self._last = actions[:, 0].copy()
-            actions[self._streak >= settings.eval_stuck_steps, 0] = 1
-        return actions
-
-    def graph(self) -> InferenceGraph:
-        model = self._policy.model
-
-        def step(*inputs: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-            outputs, values, state = model.call(*inputs)
-            if isinstance(model.spec.actions, DiscreteActions):
-                return {"logits": outputs, "values": values}, state
-            means, log_stds = tf.split(outputs, 2, axis=1)
-            return {"means": means, "log_spreads": log_stds, "values": values}, state
-
-        return InferenceGraph(step, self._policy.weights.variables, model.state_size)
-
-
-class ActorCriticAgent(GymAgent[SettingsT]):
-    """A subclass supplies `work`."""
-
-    @functools.cached_property
-    def spec(self) -> EnvSpec:
-        return spec_of(self.settings)
-
-    @functools.cached_property
-    def policy(self) -> Policy:
-        """This task's local copy."""
-        return Policy(self.settings, self.spec)
-
-    def group(self) -> Group:
-        return Group(self.policy.weights.shapes(trainable=True), self.settings)
-
-    def layout(self) -> Layout:
-        tables = {COUNTS: counts_shape(self.settings)} if self.settings.pseudo_counts else {}
-        return Layout({POLICY: self.group()}, self.policy.weights.shapes(trainable=False), tables)
-
-    def first_tensors(self, random: np.random.Generator) -> Tensors:
-        weights = Policy(self.settings, self.spec, random).weights
-        weights.write(first_constants(self.settings, weights, random))
-        values, trainable = weights.read(), weights.shapes(trainable=True)
-        frozen, inherited = inherit(self.settings, self.spec)
-        if frozen != self.settings.frozen:
-            raise UsageError("A source has changed since this run began. Start over with --reset.")
-        values |= fitting(inherited, values, self.settings)
-        values |= copied_heads(self.settings, values)
-        constants = {name: value for name, value in values.items() if name not in trainable}
-        learnt = {name: values[name] for name in trainable}
-        return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
-
-    def inference_policy(self) -> ActorCriticPolicy:
-        return ActorCriticPolicy(self.settings, self.policy)
-
-    def summary(self) -> str:
-        heading = f"{self.settings.network}: {self.spec}"
-        for place, column in enumerate(self.settings.frozen_columns()):
-            heading += f"\ncolumn {place}: {column.describe()}"
-        return f"{heading}\n\n{self.policy.weights.table()}\n"
-
-    def graph(self) -> bytes:
-        return self.policy.forward.graph()
-
-    def start_worker(self, worker: WorkerContext) -> tuple[EnvBatch, Policy]:
-        """A worker's games, and its local copy of the policy, in step with the shared one."""
-        envs = make_batch(self.settings, self.settings.envs_per_worker, worker.threads)
-        self.policy.weights.write(worker.constants())
-        self.policy.weights.load(worker.pull(POLICY))
-        return envs, self.policy
-
-
 _LATERALS_EVERY = 4  # Rollouts. Measuring them costs about as much as a step.
 
 
 class Rollout(NamedTuple):
-    """All [T, B, ...], but for `first_state`."""
+    """T steps of B environments. All arrays are [T, B, ...], but for `first_state`."""
 
-    first_state: np.ndarray
+    first_state: np.ndarray  # [B, state_size], the recurrent state before the first step.
     observations: np.ndarray
     outputs: np.ndarray  # Of the policy that acted.
     actions: np.ndarray
     rewards: np.ndarray  # As learnt from: clipped, with the bonus, and scaled.
-    rewarded: np.ndarray  # The game itself paid or charged something.
+    rewarded: np.ndarray  # The environment's own reward was not 0.
     discounts: np.ndarray  # 0 where `terminal`.
     values: np.ndarray
-    next_values: np.ndarray  # At a time limit, of the game's final state.
-    terminal: np.ndarray  # The return ends here: at a game's true end, or at a lost life.
-    ended: np.ndarray  # A new game follows.
+    next_values: np.ndarray  # At a time limit, of the episode's final state.
+    terminal: np.ndarray  # The return ends here: at termination, or at a lost life.
+    ended: np.ndarray  # A new episode follows.
 
 
 class Exploration(Protocol):
@@ -140,6 +49,8 @@ class Exploration(Protocol):
 
 
 class Actor:
+    """Plays a batch of environments with the local policy, and collects rollouts."""
+
     def __init__(
         self,
         settings: ActorCriticSettings,
@@ -149,12 +60,17 @@ class Actor:
         offsets: Exploration | None = None,
         act: Callable[[np.ndarray, np.ndarray], PolicyOutput] | None = None,
     ) -> None:
-        """`whims` need a learner that corrects for the policy that acted.
+        """Resets the environments.
 
-        `act` stands in for `policy` at each step that enters a rollout.
+        `offsets` need a learner that corrects for the policy that acted. `act` stands in for
+        `policy` at each step that enters a rollout.
         """
-        self._offsets, self._act = offsets, act or policy
-        self._settings, self._envs, self._policy, self._worker = settings, envs, policy, worker
+        self._settings = settings
+        self._envs = envs
+        self._policy = policy
+        self._worker = worker
+        self._offsets = offsets
+        self._act = act or policy
         self._tracker = EpisodeTracker(envs.count)
         self._bonus = CountBonus(settings, worker) if settings.pseudo_counts else None
         self._observations = envs.reset(worker.random)
@@ -162,8 +78,11 @@ class Actor:
         self._rollouts = 0
 
     def unroll(self, length: int, stop_at_end: bool = False) -> Rollout:
-        settings, first_state = self._settings, self._state
-        rows, final_values = [], []
+        """Plays `length` steps, or with `stop_at_end` only until an episode or a life ends."""
+        settings = self._settings
+        first_state = self._state
+        rows = []
+        final_values = []  # Of the states at time limits, from which returns bootstrap.
         if settings.frozen and self._rollouts % _LATERALS_EVERY == 0:
             self._worker.record_metrics(
                 self._policy.lateral_metrics(self._observations, self._state)
@@ -180,8 +99,8 @@ class Actor:
                 self._offsets.observe(step.rewards)
             terminal, ended = step.terminal(settings), step.ended
             rewards = step.clipped_rewards(settings)
-            if self._bonus:  # Where a game ended, the frame is the next game's.
-                bonuses = self._bonus(step.observations[:, -1]) * ~ended
+            if self._bonus:  # Where an episode ended, the frame is the next episode's.
+                bonuses = np.where(ended, 0, self._bonus(step.observations[:, -1]))
                 self._worker.record_metrics({"count_bonus": bonuses.mean()})
                 rewards = rewards + bonuses
             rewarded = step.rewards != 0
@@ -208,9 +127,107 @@ class Actor:
             actions=actions,
             rewards=(rewards * settings.reward_scale).astype(np.float32),
             rewarded=rewarded,
-            discounts=np.float32(settings.discount) * ~terminal,
+            discounts=np.where(terminal, np.float32(0), np.float32(settings.discount)),
             values=values,
             next_values=next_values,
             terminal=terminal,
             ended=ended,
         )
+
+
+class ActorCriticPolicy(InferencePolicy):
+    """Acts from a checkpoint of A3C or PPO, as the --eval_* settings say."""
+
+    def __init__(self, settings: ActorCriticSettings, policy: Policy) -> None:
+        self._settings = settings
+        self._policy = policy
+
+    def load(self, tensors: Tensors) -> None:
+        self._policy.weights.write(under(weights_of(POLICY), tensors) | under(CONSTANTS, tensors))
+
+    def reset(self, count: int) -> None:
+        self._state = self._policy.initial_state(count)
+        # Each environment's last action, and how often in a row it was chosen.
+        self._last = np.full(count, -1)
+        self._streak = np.full(count, -1)
+
+    def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        settings = self._settings
+        space = self._policy.model.spec.actions
+        outputs, _, self._state = self._policy(observations, self._state)
+        actions = space.mode(outputs) if settings.eval_greedy else space.sample(outputs, random)
+        if settings.eval_epsilon:
+            explore = random.random((len(actions), 1)) < settings.eval_epsilon
+            actions = np.where(explore, space.uniform(len(actions), random), actions)
+        if settings.eval_stuck_steps and isinstance(space, DiscreteActions) and space.sizes[0] > 1:
+            # A greedy policy can idle for ever in an Atari game that waits for FIRE.
+            self._streak = np.where(actions[:, 0] == self._last, self._streak + 1, 1)
+            self._last = actions[:, 0].copy()
+            actions[self._streak >= settings.eval_stuck_steps, 0] = 1
+        return actions
+
+    def graph(self) -> InferenceGraph:
+        model = self._policy.model
+
+        def step(*inputs: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            outputs, values, state = model.call(*inputs)
+            if isinstance(model.spec.actions, DiscreteActions):
+                return {"logits": outputs, "values": values}, state
+            means, log_stds = tf.split(outputs, 2, axis=1)
+            # Exports know the log standard deviations as "log_spreads".
+            return {"means": means, "log_spreads": log_stds, "values": values}, state
+
+        return InferenceGraph(step, self._policy.weights.variables, model.state_size)
+
+
+class ActorCriticAgent(GymAgent[SettingsT]):
+    """An agent that keeps one actor-critic network on the ps. A subclass supplies `work`."""
+
+    @functools.cached_property
+    def spec(self) -> EnvSpec:
+        return spec_of(self.settings)
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """This task's local copy."""
+        return Policy(self.settings, self.spec)
+
+    def group(self) -> Group:
+        return Group(self.policy.weights.shapes(trainable=True), self.settings)
+
+    def layout(self) -> Layout:
+        tables = {COUNTS: counts_shape(self.settings)} if self.settings.pseudo_counts else {}
+        return Layout({POLICY: self.group()}, self.policy.weights.shapes(trainable=False), tables)
+
+    def first_tensors(self, random: np.random.Generator) -> Tensors:
+        weights = Policy(self.settings, self.spec, random).weights
+        weights.write(first_constants(self.settings, weights, random))
+        values = weights.read()
+        trainable = weights.shapes(trainable=True)
+        frozen, inherited = inherit(self.settings, self.spec)
+        if frozen != self.settings.frozen:
+            raise UsageError("A source has changed since this run began. Start over with --reset.")
+        values |= fitting(inherited, values, self.settings)
+        values |= copied_heads(self.settings, values)
+        constants = {name: value for name, value in values.items() if name not in trainable}
+        learnt = {name: values[name] for name in trainable}
+        return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
+
+    def inference_policy(self) -> ActorCriticPolicy:
+        return ActorCriticPolicy(self.settings, self.policy)
+
+    def summary(self) -> str:
+        heading = f"{self.settings.network}: {self.spec}"
+        for place, column in enumerate(self.settings.frozen_columns()):
+            heading += f"\ncolumn {place}: {column.describe()}"
+        return f"{heading}\n\n{self.policy.weights.table()}\n"
+
+    def graph(self) -> bytes:
+        return self.policy.forward.graph()
+
+    def start_worker(self, worker: WorkerContext) -> tuple[EnvBatch, Policy]:
+        """Returns a worker's environments, and its local policy with the ps's weights loaded."""
+        envs = make_batch(self.settings, self.settings.envs_per_worker, worker.threads)
+        self.policy.weights.write(worker.constants())
+        self.policy.weights.load(worker.pull(POLICY))
+        return envs, self.policy

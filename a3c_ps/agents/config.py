@@ -15,9 +15,7 @@ from a3c_ps.config.limits import Size
 from a3c_ps.config.settings import AgentSettings, EnvKind, schedule_points
 from a3c_ps.envs.config import EnvFacts, EnvSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.config import (
-    NetworkSettings,
-)
+from a3c_ps.networks.config import NetworkSettings
 from a3c_ps.progressive.config import TransferSettings
 
 if TYPE_CHECKING:
@@ -40,14 +38,18 @@ VECTOR_DEFAULTS: dict[str, Any] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
-    """Evaluation episodes."""
+    """Evaluation episodes.
+
+    This is also the base of the settings of every agent that plays gymnasium's environments. It
+    checks them against the environment, and estimates the memory that they need.
+    """
 
     has_replay: ClassVar[bool] = False  # See `replay_bytes`.
 
     eval_steps: int = setting(
         0, "Play each evaluation for so many steps, in place of --eval_episodes; 0: off.", minimum=0
     )
-    eval_max_steps: int = setting(27_000, "Steps at which an evaluation game is cut.", minimum=1)
+    eval_max_steps: int = setting(27_000, "Steps at which an evaluation episode is cut.", minimum=1)
     random_play_seconds: float = setting(
         60.0,
         "The most time for random play, beyond its first 100 steps; 0: no limit.",
@@ -116,16 +118,16 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
         """Raises UsageError if the settings do not suit the environment."""
 
     def warnings(self, steps: int) -> list[str]:
-        sides = [
-            (flag, own, getattr(own, flag))
-            for own in self.tasks().values()
-            for flag in ("width", "height")
-        ]
-        return [
-            f"--network={own.network} sees only the first {seen} pixels of --{flag}={side}."
-            for flag, own, side in sides
-            if side and (seen := own.architecture().seen_side(side)) < side
-        ]
+        warnings = []
+        for own in self.tasks().values():
+            for flag in ("width", "height"):
+                side = getattr(own, flag)
+                if side and (seen := own.architecture().seen_side(side)) < side:
+                    warnings.append(
+                        f"--network={own.network} sees only the first {seen} pixels "
+                        f"of --{flag}={side}."
+                    )
+        return warnings
 
     def replay_bytes(self, facts: EnvFacts) -> int:
         """Returns the memory that one worker fills as it plays."""
@@ -158,9 +160,12 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
         One that the network `learns` from holds the activations too.
         """
         step = spec.shape[0] * spec.facts.frame_bytes + _STEP_BYTES
-        count, shown = math.prod(getattr(self, flag) for flag in flags), (*flags, *FRAME_FLAGS)
+        count = math.prod(getattr(self, flag) for flag in flags)
+        shown = (*flags, *FRAME_FLAGS)
         if learns:
-            step, shown = step + 4 * self.network_size(spec)[1], (*shown, *self.layer_flags())
+            _, activations = self.network_size(spec)
+            step += 4 * activations  # Bytes of float32.
+            shown += self.layer_flags()
         return Size(name, count * step, shown)
 
     def layer_flags(self) -> tuple[str, ...]:
@@ -207,12 +212,15 @@ class CountSettings(Checked):
 class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
     """Actor-critic (`a3c` and `ppo`)."""
 
-    envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
-    t_max: int = setting(10, "Steps of each game in a rollout.", minimum=1, maximum=100_000)
+    envs_per_worker: int = setting(
+        16, "Environments that each worker steps.", minimum=1, maximum=4096
+    )
+    t_max: int = setting(10, "Steps of each environment in a rollout.", minimum=1, maximum=100_000)
     discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
     gae_lambda: float = setting(0.95, "GAE's lambda; 1: n-step returns.", minimum=0, maximum=1)
     standardize_advantages: bool = setting(
-        False, "Give the advantages of a rollout, or of a replayed episode, mean 0 and spread 1."
+        False,
+        "Give a rollout's or a replayed episode's advantages mean 0 and standard deviation 1.",
     )
     entropy_cost: float = setting(
         0.01,

@@ -39,8 +39,13 @@ def write_export(agent: Agent[AgentSettings], saved: SavedRun, protocol_file: Pa
 
 
 def _module(export: Export) -> tf.Module:
-    """`step` takes and gives the recurrent state, if there is one. `act` keeps it inside."""
-    module, size = tf.Module(), export.state_size
+    """Wraps a policy in the functions that the SavedModel offers.
+
+    `step` takes and gives the recurrent state, if there is one. `act` keeps it inside, until
+    `reset` or a batch of another size.
+    """
+    size = export.state_size
+    module = tf.Module()
     module.weights = list(export.variables)
     module.state = tf.Variable(tf.zeros((0, size)), shape=(None, size), trainable=False)
 
@@ -48,8 +53,11 @@ def _module(export: Export) -> tf.Module:
         return tf.zeros((tf.shape(batch)[0], size))
 
     def step(*inputs: tf.Tensor) -> Outputs:
-        outputs, state = export.function(*inputs, *([] if size else [zeros(inputs[0])]))
-        return outputs | ({"state": state} if size else {})
+        if not size:
+            outputs, _ = export.function(*inputs, zeros(inputs[0]))
+            return outputs
+        outputs, state = export.function(*inputs)
+        return outputs | {"state": state}
 
     def act(*inputs: tf.Tensor) -> Outputs:
         fits = tf.shape(module.state)[0] == tf.shape(inputs[0])[0]
@@ -61,15 +69,17 @@ def _module(export: Export) -> tf.Module:
     def reset() -> None:
         module.state.assign(tf.zeros((0, size)))
 
-    state = [tf.TensorSpec((None, size), name="state")] * bool(size)
-    module.step = _traced(step, [*export.inputs, *state])
-    module.act = _traced(act, list(export.inputs)) if size else module.step
+    if size:
+        module.step = _traced(step, [*export.inputs, tf.TensorSpec((None, size), name="state")])
+        module.act = _traced(act, list(export.inputs))
+    else:
+        module.step = module.act = _traced(step, list(export.inputs))
     module.reset = _traced(reset, [])
     return module
 
 
 def _traced(function: Any, inputs: list[tf.TensorSpec]) -> Any:
-    """Callers can then name its arguments as the inputs are named."""
+    """Returns a `tf.function` whose arguments callers can pass by the names of `inputs`."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     function.__signature__ = inspect.Signature([inspect.Parameter(s.name, kind) for s in inputs])
     return tf.function(function, inputs, autograph=False)

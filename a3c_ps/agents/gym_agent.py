@@ -36,11 +36,11 @@ from a3c_ps.rl.returns import score_summary
 from a3c_ps.rundir.media import Video
 
 SettingsT = TypeVar("SettingsT", bound=GymSettings, covariant=True)
-_MAX_BATCH = 16
-_REMARK_EVERY = 10.0
-_SHARE_WITH_METRICS = 1.15  # Of the time for games.
-_RANDOM_ENVS = 4
-_LEAST_STEPS = 100
+_MAX_BATCH = 16  # Episodes that an evaluation plays at once.
+_REMARK_EVERY = 10.0  # Seconds between log lines on progress.
+_SHARE_WITH_METRICS = 1.15  # The time for episodes and metrics, over that for episodes alone.
+_RANDOM_ENVS = 4  # Environments in random play.
+_LEAST_STEPS = 100  # Steps of random play that no time limit cuts.
 log = logging.getLogger(__name__)
 
 
@@ -58,10 +58,12 @@ class GymAgent(Agent[SettingsT]):
         return GymAdapter(self.settings)
 
     def export_policy(self, tensors: Tensors) -> Export:
-        settings, policy = self.settings, self.inference_policy()
+        settings = self.settings
+        policy = self.inference_policy()
         policy.load(tensors)
         policy.reset(1)
-        graph, spec = policy.graph(), spec_of(settings)
+        graph = policy.graph()
+        spec = spec_of(settings)
 
         def step(*inputs: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             outputs, state = graph.function(*inputs)
@@ -76,16 +78,157 @@ class GymAgent(Agent[SettingsT]):
         return Export(step, [observations], graph.variables, graph.state_size, protocol)
 
 
+class Outcome(NamedTuple):
+    """The result of one evaluation episode."""
+
+    score: float
+    length: int
+    capped: bool  # The evaluation or a time limit cut it short.
+
+
+class _OutOfTimeError(BaseException):
+    """Cuts a batch's step short. It is no `Exception`, which a user's wrapper might catch."""
+
+
+class Evaluation:
+    """Plays the episodes of one evaluation request, within its time.
+
+    Only the first episode of each environment in a batch counts, so that short episodes weigh no
+    more than long ones.
+    """
+
+    def __init__(
+        self, settings: GymSettings, policy: InferencePolicy, request: EvaluationRequest
+    ) -> None:
+        self._settings = settings
+        self._policy = policy
+        self._request = request
+        self._outcomes: list[Outcome] = []
+        self._episodes = request.episodes or EVAL_EPISODES
+        # Unless this is 0, the evaluation lasts for so many steps, not for `_episodes`.
+        self._steps = settings.eval_steps if request.is_routine else 0
+        self._started_at = request.clock()
+        self._remark_at = self._started_at + _REMARK_EVERY
+
+    def run(self) -> Row:
+        outcomes = self._outcomes
+        cap = self._settings.eval_max_steps
+        self._policy.load(self._request.tensors)
+        for path in self._request.recordings:
+            # Filming is slow, so any other episodes keep half of the time.
+            share = 1 if self._episodes == 1 and not self._steps else 0.5
+            outcomes += self._record(path, min(cap, self._steps or cap), share)
+        if self._steps:
+            while (left := self._steps - self._steps_played()) > 0 and self._has_time():
+                outcomes += self.play(self._make_batch(1), min(cap, left))
+        else:
+            while (left := self._episodes - len(outcomes)) > 0 and self._has_time():
+                outcomes += self.play(self._make_batch(min(left, _MAX_BATCH)), cap)
+        total = sum(each.score for each in outcomes)
+        # An episode that the last of the steps cut short counts only if there is no other.
+        out_of_steps = self._steps == self._steps_played()
+        if out_of_steps and outcomes[-1].capped and outcomes[-1].length < cap and len(outcomes) > 1:
+            outcomes.pop()
+        capped = sum(each.capped for each in outcomes)
+        row = score_summary([each.score for each in outcomes], capped)
+        row |= {"lengths": [each.length for each in outcomes], "total": total}
+        with self._within(_SHARE_WITH_METRICS):
+            row |= self._policy.metrics()
+        return row
+
+    def play(
+        self,
+        envs: EnvBatch,
+        cap: int,
+        share: float = 1,
+        each_step: Callable[[], None] | None = None,
+    ) -> list[Outcome]:
+        """Plays one episode in each of `envs`, until `share` of the time is up, and closes them."""
+        random = self._request.random
+        tracker = EpisodeTracker(envs.count)
+        done: dict[int, Outcome] = {}
+        with contextlib.closing(envs), self._within(share):
+            self._policy.reset(envs.count)
+            observations = envs.reset(random)
+            for length in range(cap):
+                self._request.check_cancelled()
+                self._remark(len(done), length)
+                if each_step:
+                    each_step()
+                step = envs.step(self._policy.act(observations, random))
+                for i, episode in tracker.add(step).items():
+                    done.setdefault(i, Outcome(*episode, bool(step.truncated[i])))
+                observations = step.observations
+                if len(done) == envs.count:
+                    break
+        unfinished = zip(tracker.scores.tolist(), tracker.lengths.tolist(), strict=True)
+        return [done.get(i, Outcome(*each, True)) for i, each in enumerate(unfinished)]
+
+    def _make_batch(self, count: int) -> EnvBatch:
+        return make_batch(self._settings, count, self._request.threads)
+
+    def _steps_played(self) -> int:
+        return sum(each.length for each in self._outcomes)
+
+    def _has_time(self) -> bool:
+        if not self._outcomes:  # A result needs one episode, however late.
+            return True
+        return self._request.clock() - self._started_at < self._request.seconds
+
+    @contextlib.contextmanager
+    def _within(self, share: float) -> Iterator[None]:
+        """Leaves the block at the first step of an environment after `share` of the time."""
+
+        def check_time(stepping: bool) -> None:
+            if self._request.clock() - self._started_at >= share * self._request.seconds:
+                raise _OutOfTimeError
+
+        with contextlib.suppress(_OutOfTimeError), heartbeat.listening(check_time):
+            yield
+
+    def _remark(self, ended: int, length: int) -> None:
+        if self._request.clock() < self._remark_at:
+            return
+        self._remark_at = self._request.clock() + _REMARK_EVERY
+        if self._steps:
+            done = f"{self._steps_played() + length:,} of {self._steps:,} steps"
+        else:
+            done = f"{len(self._outcomes) + ended} of {self._episodes} episodes"
+            done += f", and step {length:,} of the current ones"
+        log.info("Evaluating: %s.", done)
+
+    def _record(self, path: Path, cap: int, share: float) -> list[Outcome]:
+        try:
+            env = make_env(self._settings, render=True)
+            env.reset(seed=0)
+            np.asarray(env.render(), np.uint8).shape[2]  # Raises unless it is a colour picture.
+        except Exception as error:  # Many environments cannot draw, each in its own way.
+            log.debug("No video, since the environment does not render: %s", describe(error))
+            return []
+        video = Video(path.with_name(f"{path.name}.webm"), env.metadata.get("render_fps") or 30)
+
+        def film() -> None:
+            if not video.is_full:
+                video.add(np.asarray(env.render(), np.uint8))
+
+        try:
+            return self.play(batch_of([env], self._settings), cap, share, film)
+        finally:
+            video.close()
+
+
 class GymAdapter(EnvAdapter):
     """Preprocesses one environment's observations as a `GymBatch` does."""
 
     def __init__(self, settings: GymSettings) -> None:
         env = make_env(settings)
         env.close()
-        self._settings, self._frames = settings, Frames(env.observation_space, settings)
+        self._settings = settings
+        self._frames = Frames(env.observation_space, settings)
         actions, self._translate = adapt_actions(env.action_space, settings)
         spec = EnvSpec((settings.frame_stack or 1, *self._frames.shape), actions)
-        self._stack, self._is_first = FrameStack(1, spec, settings), True
+        self._stack = FrameStack(1, spec, settings)
+        self._is_first = True
         self._vary = FrameVariant(settings, self._frames.shape) if settings.variant else np.copy
 
     def make_env(self, render: bool = False) -> Env:
@@ -109,7 +252,7 @@ class GymAdapter(EnvAdapter):
 
 
 def best_actions_op(outputs: tf.Tensor, settings: GymSettings) -> tf.Tensor:
-    """From a policy's outputs or Q values to actions as the environment takes them."""
+    """Turns a policy's outputs, or Q values, into greedy actions as the environment takes them."""
     env = make_env(settings)
     env.close()
     space: Any = env.action_space
@@ -127,129 +270,16 @@ def best_actions_op(outputs: tf.Tensor, settings: GymSettings) -> tf.Tensor:
     return tf.reshape(best, (-1, *space.shape)) + origin.astype(np.int64)
 
 
-class Outcome(NamedTuple):
-    score: float
-    length: int
-    capped: bool  # The evaluation or a time limit cut it short.
-
-
-class _OutOfTimeError(BaseException):
-    """Cuts a batch's step short. It is no `Exception`, which a user's wrapper might catch."""
-
-
-class Evaluation:
-    """Each game of a batch counts once, so short games weigh no more than long ones."""
-
-    def __init__(
-        self, settings: GymSettings, policy: InferencePolicy, request: EvaluationRequest
-    ) -> None:
-        self._settings, self._policy, self._request = settings, policy, request
-        self._outcomes: list[Outcome] = []
-        self._episodes = request.episodes or EVAL_EPISODES
-        self._steps = settings.eval_steps if request.is_routine else 0  # If so, it goes by steps.
-        self._started_at = request.clock()
-        self._remark_at = self._started_at + _REMARK_EVERY
-
-    def run(self) -> Row:
-        settings, request, games, steps = self._settings, self._request, self._outcomes, self._steps
-        cap, episodes = settings.eval_max_steps, self._episodes
-        self._policy.load(request.tensors)
-        for (
-            path
-        ) in request.recordings:  # Filming is slow, so the other games keep half of the time.
-            share = 1 if episodes == 1 and not steps else 0.5
-            games += self._record(path, min(cap, steps or cap), share)
-        while (left := steps - sum(game.length for game in games)) > 0 and self._has_time():
-            games += self.play(make_batch(settings, 1, request.threads), min(cap, left))
-        while not steps and len(games) < episodes and self._has_time():
-            count = min(episodes - len(games), _MAX_BATCH)
-            games += self.play(make_batch(settings, count, request.threads), cap)
-        total = sum(game.score for game in games)
-        spent = sum(game.length for game in games)
-        if steps == spent and games[-1].capped and games[-1].length < cap and len(games) > 1:
-            games.pop()  # What the last steps cut short counts only if there is nothing else.
-        row = score_summary([game.score for game in games], sum(game.capped for game in games))
-        row |= {"lengths": [game.length for game in games], "total": total}
-        with self._within(_SHARE_WITH_METRICS):
-            row |= self._policy.metrics()
-        return row
-
-    def play(
-        self,
-        envs: EnvBatch,
-        cap: int,
-        share: float = 1,
-        each_step: Callable[[], None] | None = None,
-    ) -> list[Outcome]:
-        """Plays one game in each of `envs`, until `share` of the time is up, and closes them."""
-        random, board = self._request.random, EpisodeTracker(envs.count)
-        done: dict[int, Outcome] = {}
-        with contextlib.closing(envs), self._within(share):
-            self._policy.reset(envs.count)
-            observations = envs.reset(random)
-            for length in range(cap):
-                self._request.check_cancelled()
-                self._remark(len(done), length)
-                if each_step:
-                    each_step()
-                step = envs.step(self._policy.act(observations, random))
-                ended = {
-                    i: Outcome(*e, bool(step.truncated[i])) for i, e in board.add(step).items()
-                }
-                observations, done = step.observations, ended | done
-                if len(done) == envs.count:
-                    break
-        unfinished = zip(board.scores.tolist(), board.lengths.tolist(), strict=True)
-        return [done.get(i, Outcome(*each, True)) for i, each in enumerate(unfinished)]
-
-    def _has_time(self) -> bool:
-        """A result needs one game, however late."""
-        return (
-            not self._outcomes or self._request.clock() - self._started_at < self._request.seconds
-        )
-
-    @contextlib.contextmanager
-    def _within(self, share: float) -> Iterator[None]:
-        """Leaves the block at the first step of an environment after `share` of the time."""
-
-        def check_time(stepping: bool) -> None:
-            if self._request.clock() - self._started_at >= share * self._request.seconds:
-                raise _OutOfTimeError
-
-        with contextlib.suppress(_OutOfTimeError), heartbeat.listening(check_time):
-            yield
-
-    def _remark(self, ended: int, length: int) -> None:
-        if self._request.clock() < self._remark_at:
-            return
-        self._remark_at = self._request.clock() + _REMARK_EVERY
-        if self._steps:
-            done = (
-                f"{sum(game.length for game in self._outcomes) + length:,} of {self._steps:,} steps"
-            )
-        else:
-            done = f"{len(self._outcomes) + ended} of {self._episodes} episodes"
-            done += f", and step {length:,} of the current ones"
-        log.info("Evaluating: %s.", done)
-
-    def _record(self, path: Path, cap: int, share: float) -> list[Outcome]:
-        try:
-            env = make_env(self._settings, render=True)
-            env.reset(seed=0)
-            np.asarray(env.render(), np.uint8).shape[2]
-        except Exception as error:  # Many environments cannot draw, each in its own way.
-            log.debug("No video, since the environment does not render: %s", describe(error))
-            return []
-        video = Video(path.with_name(f"{path.name}.webm"), env.metadata.get("render_fps") or 30)
-
-        def film() -> None:
-            if not video.is_full:
-                video.add(np.asarray(env.render(), np.uint8))
-
-        try:
-            return self.play(batch_of([env], self._settings), cap, share, film)
-        finally:
-            video.close()
+def first_constants(
+    settings: GymSettings, weights: Weights, random: np.random.Generator
+) -> Tensors:
+    """Returns a new network's weights that never learn, with any input statistics measured."""
+    values = weights.read()
+    constants = {name: values[name] for name in weights.shapes(trainable=False)}
+    if settings.input_norm == "standardize":
+        frames = random_observations(settings, settings.input_norm_steps, random, part=-1)
+        constants |= input_statistics(frames)
+    return constants
 
 
 def random_observations(
@@ -263,7 +293,9 @@ def random_observations(
     envs = make_batch(settings, _RANDOM_ENVS, threads=_RANDOM_ENVS)
     envs.reset(random)
     rows: list[np.ndarray] = []
-    started_at, remark_after, stop = time.monotonic(), _REMARK_EVERY, _LEAST_STEPS
+    started_at = time.monotonic()
+    remark_after = _REMARK_EVERY
+    stop = _LEAST_STEPS  # The next step count at which it may give up.
     while (steps := len(rows) * envs.count) < count:
         seconds = time.monotonic() - started_at
         if steps >= stop:
@@ -279,15 +311,3 @@ def random_observations(
         rows.append(step.observations[:, part].copy())
     envs.close()
     return np.concatenate(rows)[:count]
-
-
-def first_constants(
-    settings: GymSettings, weights: Weights, random: np.random.Generator
-) -> Tensors:
-    """A new network's weights that never learn, with the input statistics that it asks for."""
-    values = weights.read()
-    constants = {name: values[name] for name in weights.shapes(trainable=False)}
-    if settings.input_norm == "standardize":
-        frames = random_observations(settings, settings.input_norm_steps, random, part=-1)
-        constants |= input_statistics(frames)
-    return constants

@@ -34,29 +34,32 @@ class WorkerContext(Protocol):
 
     @property
     def steps(self) -> int:
-        """The run's, as far as this worker knows."""
+        """The run's steps, as far as this worker knows."""
 
     @property
     def updates(self) -> int:
-        """The run's, when the ps last answered."""
+        """The run's updates, when the ps last answered."""
 
     def scheduled(self) -> dict[str, float]:
-        """`Settings.scheduled` for this point of the run, with the user's live edits."""
+        """Returns the scheduled settings at this point of the run, with the user's live edits."""
 
     def keep_going(self) -> bool:
-        """False when the loop must end. Reports unpushed steps, and waits out a pause."""
+        """Returns false when the loop must end. Reports unpushed steps, and waits out a pause."""
 
     def idle(self) -> None:
         """Lets a moment pass. Call it while there is nothing to do, as a sign of life."""
 
-    def constants(self) -> Tensors: ...
+    def constants(self) -> Tensors:
+        """Returns the tensors that never learn, such as the input statistics."""
 
-    def pull(self, group: str) -> np.ndarray: ...
+    def pull(self, group: str) -> np.ndarray:
+        """Returns a group's weights, as one flat vector."""
 
-    def pull_average(self, group: str) -> np.ndarray: ...
+    def pull_average(self, group: str) -> np.ndarray:
+        """Returns the moving average of a group's weights, as one flat vector."""
 
     def add(self, table: str, increments: np.ndarray) -> np.ndarray:
-        """Returns the table, with every worker's increments so far."""
+        """Adds to a shared table, and returns it with every worker's increments so far."""
 
     def ensemble(self, name: str) -> Ensemble: ...
 
@@ -71,10 +74,10 @@ class WorkerContext(Protocol):
         """
 
     def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
-        """Call after each step of the environments: it is also the worker's sign of life."""
+        """Counts steps and ended episodes. Call it after each step: it is also a sign of life."""
 
     def record_updates(self, count: int) -> None:
-        """Those that the worker made on weights of its own. A push counts itself."""
+        """Counts updates that the worker made on weights of its own. A push counts itself."""
 
     def record_metrics(self, metrics: Mapping[str, float]) -> None:
         """Takes numbers to average into the metrics, such as losses."""
@@ -89,7 +92,7 @@ class WorkerContext(Protocol):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationRequest:
-    """An evaluation to make."""
+    """What the runtime asks of `Agent.evaluate`."""
 
     tensors: Tensors  # A checkpoint's.
     random: np.random.Generator
@@ -103,7 +106,7 @@ class EvaluationRequest:
     game: ClassVar[str] = ""  # Outside agents written for the first release may read it.
 
     def check_cancelled(self) -> None:
-        """Call this often: it is also the evaluation's sign of life."""
+        """Raises if the evaluation was cancelled. Call it often: it is also a sign of life."""
         heartbeat.beat()
         if self.cancelled.is_set():
             raise concurrent.futures.CancelledError
@@ -172,29 +175,33 @@ class Export(NamedTuple):
 
 
 class Agent(abc.ABC, Generic[SettingsT]):
-    """The chief and each worker build their own from the run's settings."""
+    """An algorithm, as the runtime sees it.
+
+    The chief and each worker build their own from the run's settings.
+    """
 
     def __init__(self, settings: SettingsT) -> None:
         self.settings = settings
 
     @abc.abstractmethod
     def layout(self) -> Layout:
-        """What the tasks share."""
+        """Declares what the workers share on the ps."""
 
     @abc.abstractmethod
     def first_tensors(self, random: np.random.Generator) -> Tensors:
-        """The weights and constants of a new run, named as in a checkpoint."""
+        """Returns the weights and constants of a new run, named as in a checkpoint."""
 
     @abc.abstractmethod
     def work(self, worker: WorkerContext) -> None:
-        """What worker `job.index` does, until `job.keep_going()` is false."""
+        """Runs one worker's loop, until `worker.keep_going()` is false."""
 
     @abc.abstractmethod
     def evaluate(self, request: EvaluationRequest) -> Row:
         """Returns `score_summary`'s numbers, and any others."""
 
     @abc.abstractmethod
-    def inference_policy(self) -> InferencePolicy: ...
+    def inference_policy(self) -> InferencePolicy:
+        """Returns a policy that is ready to `load` a checkpoint."""
 
     @abc.abstractmethod
     def env_adapter(self, tensors: Tensors) -> EnvAdapter: ...
@@ -204,10 +211,10 @@ class Agent(abc.ABC, Generic[SettingsT]):
 
     @abc.abstractmethod
     def summary(self) -> str:
-        """The text of model.txt."""
+        """Returns the text of model.txt."""
 
     def graph(self) -> bytes | None:
-        """A serialised GraphDef for TensorBoard."""
+        """Returns a serialised GraphDef for TensorBoard."""
         return None
 
 
@@ -220,7 +227,8 @@ class SingleEnvPolicy:
     """Plays one episode at a time, from an environment's own observations to its own actions."""
 
     def __init__(self, agent: Agent[AgentSettings], tensors: Tensors) -> None:
-        self._policy, self._adapter = agent.inference_policy(), agent.env_adapter(tensors)
+        self._policy = agent.inference_policy()
+        self._adapter = agent.env_adapter(tensors)
         self._policy.load(tensors)
         self.make_env = self._adapter.make_env
         self.reset()

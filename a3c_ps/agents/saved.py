@@ -1,4 +1,4 @@
-"""A run as those who only read it see it: one checkpoint, and the settings to act with."""
+"""Opens a run for those who only read it, such as `eval`, `play` and `export`."""
 
 import dataclasses
 import enum
@@ -32,6 +32,8 @@ def evaluation_random(seed: int, steps: int) -> np.random.Generator:
 
 @dataclasses.dataclass(frozen=True)
 class SavedRun:
+    """One checkpoint of a run, and the settings to act with."""
+
     folder: RunFolder
     settings: AgentSettings
     checkpoint: Checkpoint
@@ -42,7 +44,7 @@ class SavedRun:
         return evaluation_random(seed, self.checkpoint.progress.steps)
 
     def agent(self) -> "Agent[AgentSettings]":
-        """This imports TensorFlow."""
+        """Builds the run's agent, and checks the checkpoint against it. This imports TensorFlow."""
         from a3c_ps.agents.interface import create_agent
 
         agent = create_agent(self.settings)
@@ -51,7 +53,7 @@ class SavedRun:
 
 
 def open_saved(options: PolicyOptions, protocol: Mapping[str, Any] | None = None) -> SavedRun:
-    """`protocol` holds `ProtocolOptions` to play by, in place of the run's own."""
+    """Opens one task of a run. `protocol` holds `ProtocolOptions` that replace the run's own."""
     tasks = open_tasks(options, protocol)
     if len(tasks) > 1:
         raise UsageError(f"The run has several tasks. Pick one: --task={' or '.join(tasks)}.")
@@ -82,7 +84,7 @@ def open_tasks(
 
 
 def _choose_tasks(tasks: Mapping[str, AgentSettings], wanted: str) -> list[str]:
-    """Returns all of their names, or that of the one with this name or environment."""
+    """Returns the name of the task with the `wanted` name or environment; with none, all names."""
     if not wanted:
         return list(tasks)
     for name, own in tasks.items():
