@@ -1,4 +1,4 @@
-"""Asynchronous advantage actor-critic (Mnih et al. 2016)."""
+"""A3C's worker (Mnih et al. 2016): it plays a rollout, and pushes its gradient to the ps."""
 
 import dataclasses
 
@@ -20,8 +20,11 @@ _METRICS = ("policy_loss", "value_loss", "entropy")
 
 
 class A3C(ActorCriticAgent[A3CSettings]):
+    """Each worker learns from its own rollouts, and updates the shared network without waiting."""
+
     def group(self) -> Group:
-        return dataclasses.replace(super().group(), gradients=1 + self.settings.separate_optimizers)
+        gradients = 2 if self.settings.separate_optimizers else 1  # The policy's and the value's.
+        return dataclasses.replace(super().group(), gradients=gradients)
 
     def work(self, worker: WorkerContext) -> None:
         settings = self.settings
@@ -29,17 +32,17 @@ class A3C(ActorCriticAgent[A3CSettings]):
         learner = Learner(settings, policy)
         actor = Actor(settings, envs, policy, worker, act=learner.act)
         while worker.keep_going():
-            now = worker.scheduled()
+            scheduled = worker.scheduled()
             for _ in range(settings.rollouts_per_update):
                 rollout = actor.unroll(settings.t_max, settings.cut_rollouts)
                 if settings.vtrace:  # The gradient is then fresh, and only the actions are stale.
                     policy.weights.load(worker.pull(POLICY))
-                worker.record_metrics(learner.accumulate(rollout, now["entropy_cost"]))
+                worker.record_metrics(learner.accumulate(rollout, scheduled["entropy_cost"]))
             gradients, norm = clip_gradients(
                 learner.take(), settings.clip_norm, settings.clip_elements
             )
-            worker.record_metrics(now | {"gradient_norm": norm})
-            policy.weights.load(worker.push(POLICY, gradients, now["learning_rate"]))
+            worker.record_metrics(scheduled | {"gradient_norm": norm})
+            policy.weights.load(worker.push(POLICY, gradients, scheduled["learning_rate"]))
         envs.close()
 
 
@@ -47,12 +50,15 @@ class Learner:
     """Accumulates the gradients of rollouts on the local copy."""
 
     def __init__(self, settings: A3CSettings, policy: Policy) -> None:
-        self._settings, self._policy = settings, policy
+        self._settings = settings
+        self._policy = policy
         self._space = space = policy.model.spec.actions
         self._total: np.ndarray | None = None
-        seen = (*policy.sequence_signature, tf.TensorSpec((None, None, space.width), space.dtype))
-        rows = tf.TensorSpec((None, None))
-        # Recording gains nothing on a small network, and is slow for one game: see `forward`.
+        actions = tf.TensorSpec((None, None, space.width), space.dtype)
+        seen = (*policy.sequence_signature, actions)  # As `_seen` returns them.
+        rows = tf.TensorSpec((None, None))  # Advantages, or targets.
+        # Recording gains nothing on a small network. For one environment it is slow, since it
+        # does not pad the batch as `tf_compat.forward` does.
         worth_it = policy.model.spec.is_image and settings.envs_per_worker > 1
         self._records = settings.reuse_activations and worth_it and not settings.vtrace
         self._activations: list[list[tf.Tensor]] = []  # By step, then by layer.
@@ -63,6 +69,7 @@ class Learner:
         self._review = Compiled(self._review_op, *seen, tf.TensorSpec((None, None, space.outputs)))
 
     def act(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
+        """Runs the policy for the actor, and keeps the activations if the gradient reuses them."""
         if not self._records:
             return self._policy(observations, state)
         output, activations = self._policy.recording(observations, state)
@@ -70,7 +77,7 @@ class Learner:
         return output
 
     def accumulate(self, rollout: Rollout, entropy_cost: float) -> dict[str, float]:
-        """Of the rollout that `act` has just played. Returns the loss's terms, as means."""
+        """Adds the gradient of the rollout that `act` has just played, and returns its metrics."""
         advantages, targets = self._estimate(rollout)
         if self._settings.standardize_advantages:
             advantages = standardize(advantages)
@@ -84,24 +91,38 @@ class Learner:
         return dict(zip(_METRICS, metrics.numpy().tolist(), strict=True))
 
     def take(self) -> np.ndarray:
-        """The accumulated gradients, one row per optimizer. Starts a new sum."""
+        """Returns the accumulated gradients, one row per optimizer, and starts a new sum."""
         total, self._total = self._total, None
         assert total is not None
         return total
 
     def _estimate(self, rollout: Rollout) -> Estimates:
-        settings, steps = self._settings, (rollout.rewards, rollout.discounts)
+        settings = self._settings
         if not settings.vtrace:
             return generalized_advantages(
-                *steps, rollout.values, rollout.next_values, rollout.ended, settings.gae_lambda
+                rollout.rewards,
+                rollout.discounts,
+                rollout.values,
+                rollout.next_values,
+                rollout.ended,
+                settings.gae_lambda,
             )
         review = self._review(*_seen(rollout), rollout.outputs)
         ratios, values = review.numpy().reshape(2, *rollout.values.shape)
         # The states that follow the rollout, or a time limit, keep the actor's values.
         next_values = rollout.next_values.copy()
         next_values[:-1] = np.where(rollout.ended[:-1], next_values[:-1], values[1:])
-        limits = (settings.gae_lambda, settings.vtrace_rho, settings.vtrace_c)
-        return vtrace(*steps, values, next_values, rollout.ended, ratios, *limits)
+        return vtrace(
+            rollout.rewards,
+            rollout.discounts,
+            values,
+            next_values,
+            rollout.ended,
+            ratios,
+            settings.gae_lambda,
+            settings.vtrace_rho,
+            settings.vtrace_c,
+        )
 
     def _review_op(
         self,
@@ -111,7 +132,7 @@ class Learner:
         actions: tf.Tensor,
         old_outputs: tf.Tensor,
     ) -> tf.Tensor:
-        """Each action's probability now over its probability when it was taken; and the values."""
+        """Returns [2, T * B]: V-trace's probability ratios, and the values on fresh weights."""
         outputs, values = self._policy.model.unroll(observations, state, ended)
         now, then = (
             distribution(self._space, each).log_probability(merge_time(actions))
@@ -130,11 +151,16 @@ class Learner:
         entropy_cost: tf.Tensor,
         *recorded: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        settings, weights, cache = self._settings, self._policy.weights, ActivationCache(recorded)
+        settings = self._settings
+        weights = self._policy.weights
+        cache = ActivationCache(recorded)
         outputs, values = self._policy.model.unroll(observations, state, ended, cache)
         policy = distribution(self._space, outputs, settings.probability_epsilon)
-        policy_loss = losses.policy_gradient_loss(policy, *map(merge_time, (actions, advantages)))
-        value_loss, entropy = losses.value_loss(values, merge_time(targets)), policy.entropy()
+        policy_loss = losses.policy_gradient_loss(
+            policy, merge_time(actions), merge_time(advantages)
+        )
+        value_loss = losses.value_loss(values, merge_time(targets))
+        entropy = policy.entropy()
         parts = [policy_loss - entropy_cost * entropy, settings.value_cost * value_loss]
         if not settings.separate_optimizers:
             parts = [tf.add_n(parts)]
@@ -143,7 +169,7 @@ class Learner:
         else:
             totals = [tf.reduce_mean(part) / settings.rollouts_per_update for part in parts]
         gradients = [weights.flatten(cache.gradients(total, weights.trainable)) for total in totals]
-        metrics = [tf.reduce_mean(term) for term in (policy_loss, value_loss, entropy)]
+        metrics = [tf.reduce_mean(each) for each in (policy_loss, value_loss, entropy)]
         return tf.stack(gradients), tf.stack(metrics)
 
 

@@ -108,7 +108,7 @@ class A3CSettings(ActorCriticSettings):
         ),
     }
 
-    cut_rollouts: bool = setting(False, "End a rollout early when a game or a life ends.")
+    cut_rollouts: bool = setting(False, "End a rollout early when an episode or a life ends.")
     rollouts_per_update: int = setting(
         1, "Rollouts whose gradients make one push.", minimum=1, maximum=MAX_SAMPLES
     )
