@@ -1,6 +1,6 @@
-"""Asynchronous PPO (Schulman et al. 2017), with an optional trust region.
+"""PPO's worker (Schulman et al. 2017), with an optional trust region (Wang et al. 2017).
 
-Exploration that persists, for when a policy's own dithering finds no reward at all.
+It plays a rollout, turns it into batches, and pushes each batch's gradient to the ps.
 """
 
 import dataclasses
@@ -20,11 +20,14 @@ from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_gradients
 from a3c_ps.tf_compat import Compiled, as_array
 
+# "clipped_share" is the clip fraction, and "divergence" the approximate KL.
 _METRICS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence")
-_NO_CLIP = 1e9
+_NO_CLIP = 1e9  # A clip range that no ratio reaches.
 
 
 class PPO(ActorCriticAgent[PPOSettings]):
+    """Each worker learns from its own rollouts, and updates the shared network without waiting."""
+
     def group(self) -> Group:
         decay = self.settings.average_decay if self.settings.trust_region else None
         return dataclasses.replace(super().group(), average_decay=decay)
@@ -32,15 +35,9 @@ class PPO(ActorCriticAgent[PPOSettings]):
     def work(self, worker: WorkerContext) -> None:
         settings = self.settings
         envs, policy = self.start_worker(worker)
-        offsets, average = None, None
-        if settings.steps_without_reward and isinstance(envs.spec.actions, DiscreteActions):
-            offsets = ExplorationOffsets(
-                settings.steps_without_reward,
-                settings.exploration_offset_std,
-                settings.exploration_offset_steps,
-            )
-        actor = Actor(settings, envs, policy, worker, offsets)
+        actor = Actor(settings, envs, policy, worker, self._exploration_offsets())
         sampler = make_sampler(settings, worker.random)
+        average = None
         if settings.trust_region:
             average = Policy(settings, envs.spec)
             average.weights.write(policy.weights.read())
@@ -48,27 +45,44 @@ class PPO(ActorCriticAgent[PPOSettings]):
         while worker.keep_going():
             rollout = actor.unroll(settings.t_max)
             for number, batch in enumerate(sampler.batches(rollout)):
-                if number and not worker.keep_going():
+                if number > 0 and not worker.keep_going():
                     break
-                if average and not number:  # It moves slowly, so once per rollout will do.
+                if number == 0 and average:  # It moves slowly, so once per rollout will do.
                     average.weights.load(worker.pull_average(POLICY))
-                now = worker.scheduled()
-                gradient, metrics = learner.gradient(batch, now["entropy_cost"], now["clip_range"])
-                gradient, metrics["gradient_norm"] = learner.clip(gradient)
-                worker.record_metrics(metrics | now)
-                policy.weights.load(worker.push(POLICY, gradient[None], now["learning_rate"]))
+                scheduled = worker.scheduled()
+                gradient, metrics = learner.gradient(
+                    batch, scheduled["entropy_cost"], scheduled["clip_range"]
+                )
+                gradient, norm = learner.clip(gradient)
+                worker.record_metrics(metrics | {"gradient_norm": norm} | scheduled)
+                policy.weights.load(worker.push(POLICY, gradient[None], scheduled["learning_rate"]))
         envs.close()
+
+    def _exploration_offsets(self) -> "ExplorationOffsets | None":
+        settings = self.settings
+        if not (settings.steps_without_reward and isinstance(self.spec.actions, DiscreteActions)):
+            return None
+        return ExplorationOffsets(
+            settings.steps_without_reward,
+            settings.exploration_offset_std,
+            settings.exploration_offset_steps,
+        )
 
 
 class Learner:
+    """Computes the gradient of PPO's loss on the local copy. `average` is the trust region's."""
+
     def __init__(self, settings: PPOSettings, policy: Policy, average: Policy | None) -> None:
-        self._settings, self._policy, self._average = settings, policy, average
-        space, number = policy.model.spec.actions, tf.TensorSpec(())
+        self._settings = settings
+        self._policy = policy
+        self._average = average
+        space = policy.model.spec.actions
         self._gradient = Compiled(
             self._gradient_op,
-            number,
-            number,
+            tf.TensorSpec(()),  # The entropy cost.
+            tf.TensorSpec(()),  # The clip range.
             *policy.sequence_signature,
+            # The rest of `Samples`: outputs, actions, and four numbers for each step.
             tf.TensorSpec((None, None, space.outputs)),
             tf.TensorSpec((None, None, space.width), space.dtype),
             *[tf.TensorSpec((None, None))] * 4,
@@ -84,9 +98,14 @@ class Learner:
         return as_array(gradient), dict(zip(_METRICS, metrics.numpy().tolist(), strict=True))
 
     def clip(self, gradient: np.ndarray) -> tuple[np.ndarray, float]:
-        settings, sizes = self._settings, self._policy.weights.sizes
-        limits = settings.clip_norm, settings.clip_elements, settings.clip_average_norm
-        return clip_gradients(gradient, *limits, sizes)
+        settings = self._settings
+        return clip_gradients(
+            gradient,
+            settings.clip_norm,
+            settings.clip_elements,
+            settings.clip_average_norm,
+            self._policy.weights.sizes,
+        )
 
     def _gradient_op(
         self,
@@ -97,8 +116,10 @@ class Learner:
         ended: tf.Tensor,
         *rest: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        settings, weights = self._settings, self._policy.weights
-        space, epsilon = self._policy.model.spec.actions, settings.probability_epsilon
+        settings = self._settings
+        weights = self._policy.weights
+        space = self._policy.model.spec.actions
+        epsilon = settings.probability_epsilon
         old = Samples(observations, *map(merge_time, rest))
         outputs, values = self._policy.model.unroll(observations, state, ended)
         policy = distribution(space, outputs, epsilon)
@@ -121,24 +142,37 @@ class Learner:
         entropy = distribution(space, outputs, settings.entropy_epsilon).entropy()
         loss = policy_loss + settings.value_cost * old.weights * value_loss - entropy_cost * entropy
         gradient = weights.flatten(tf.gradients(tf.reduce_mean(loss), weights.trainable))
-        divergence = tf.math.expm1(surrogate.log_ratio) - surrogate.log_ratio  # From the actor.
+        # An estimate of KL(the policy that acted || this one): r - 1 - log r, for the ratio r.
+        approximate_kl = tf.math.expm1(surrogate.log_ratio) - surrogate.log_ratio
         clipped = tf.cast(surrogate.clipped, tf.float32)
-        metrics = (-surrogate.objective, value_loss, entropy, clipped, divergence)
-        return gradient, tf.stack([tf.reduce_mean(term) for term in metrics])
+        metrics = (-surrogate.objective, value_loss, entropy, clipped, approximate_kl)
+        return gradient, tf.stack([tf.reduce_mean(each) for each in metrics])
 
 
 class ExplorationOffsets:
-    """After `drought` steps with no reward, each game leans to some actions for as many steps.
+    """Exploration that persists, for when sampling from the policy finds no reward at all.
 
-    A whim is a random offset to the logits, which a game keeps for about `length` of its steps.
+    Each environment then adds random offsets to its logits, and so leans towards some actions.
     """
 
     def __init__(self, drought: int, spread: float, length: int) -> None:
-        self._drought, self._std, self._length = drought, spread, length
-        self._dry_steps = self._steps_left = 0
+        """Starts with no offsets.
+
+        Args:
+            drought: the steps without reward, over all environments, after which the offsets begin.
+                They then last for as many steps.
+            spread: the offsets' standard deviation.
+            length: the mean number of its own steps for which an environment keeps its offsets.
+        """
+        self._patience = drought
+        self._std = spread
+        self._length = length
+        self._steps_without_reward = 0
+        self._steps_left = 0
         self._offsets: np.ndarray | None = None
 
     def apply(self, logits: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Returns the [B, A] logits to act on."""
         if self._steps_left <= 0:
             self._offsets = None
             return logits
@@ -150,7 +184,12 @@ class ExplorationOffsets:
         return np.asarray(logits + fresh)
 
     def observe(self, rewards: np.ndarray) -> None:
+        """Takes the [B] raw rewards of one step."""
         self._steps_left -= len(rewards)
-        self._dry_steps = 0 if rewards.any() else self._dry_steps + len(rewards)
-        if self._dry_steps >= self._drought:
-            self._dry_steps, self._steps_left = 0, self._drought
+        if rewards.any():
+            self._steps_without_reward = 0
+        else:
+            self._steps_without_reward += len(rewards)
+        if self._steps_without_reward >= self._patience:
+            self._steps_without_reward = 0
+            self._steps_left = self._patience

@@ -5,12 +5,7 @@ import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from a3c_ps.agents.config import VECTOR_DEFAULTS, ActorCriticSettings
-from a3c_ps.config.fields import (
-    COMMON_ALIASES,
-    AliasTable,
-    RemovedFlag,
-    setting,
-)
+from a3c_ps.config.fields import COMMON_ALIASES, AliasTable, RemovedFlag, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Size
 from a3c_ps.config.settings import Preset, schedule_points
 from a3c_ps.errors import UsageError
@@ -103,7 +98,7 @@ class PPOSettings(ActorCriticSettings):
 
     sampling: str = setting(
         "rollout",
-        "Learn from the fresh rollout, each game's previous episode, or a prioritised window.",
+        "Learn from the fresh rollout, each environment's last episode, or a prioritised window.",
         choices=("rollout", "episode", "window"),
     )
     batch_size: int = setting(128, "Samples per update.", minimum=1)
@@ -115,7 +110,7 @@ class PPOSettings(ActorCriticSettings):
     )
     queue_size: int = setting(10_240, "episode, window: the most samples that wait.", minimum=1)
     window_size: int = setting(
-        500, "window: steps kept of each game.", minimum=1, maximum=MAX_SAMPLES
+        500, "window: steps kept of each environment.", minimum=1, maximum=MAX_SAMPLES
     )
     window_draws: int = setting(2, "window: draws per step.", minimum=1, maximum=MAX_SAMPLES)
     window_floor: float = setting(

@@ -1,7 +1,4 @@
-"""PPO's three ways to turn rollouts into batches.
-
-A sliding window over one game's newest steps, in which steps before a reward weigh more.
-"""
+"""PPO's three ways to turn rollouts into batches, among which --sampling chooses."""
 
 import abc
 import collections
@@ -16,10 +13,10 @@ from a3c_ps.rl.returns import generalized_advantages, standardize
 
 
 class Samples(NamedTuple):
-    """Arrays with the same leading axes."""
+    """Steps that are ready to learn from, as arrays with the same leading axes."""
 
     observations: np.ndarray
-    outputs: np.ndarray
+    outputs: np.ndarray  # Of the policy that acted.
     actions: np.ndarray
     values: np.ndarray
     advantages: np.ndarray
@@ -28,7 +25,7 @@ class Samples(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """[T, B] sequences from a recurrent state. With no LSTM, T is 1."""
+    """The samples of one update, as [T, B] sequences from `first_state`. With no LSTM, T is 1."""
 
     samples: Samples
     first_state: np.ndarray
@@ -36,8 +33,11 @@ class Batch(NamedTuple):
 
 
 class Sampler(abc.ABC):
+    """Decides which steps each update learns from."""
+
     def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
-        self._settings, self._random = settings, random
+        self._settings = settings
+        self._random = random
 
     @abc.abstractmethod
     def batches(self, rollout: Rollout) -> Iterator[Batch]:
@@ -50,10 +50,14 @@ def make_sampler(settings: PPOSettings, random: np.random.Generator) -> Sampler:
 
 
 class FreshRollout(Sampler):
-    """Several shuffled passes. An LSTM's batches are whole games of the rollout."""
+    """Standard PPO: several epochs over the rollout, in shuffled batches.
+
+    With an LSTM, a batch holds some environments' whole sequences.
+    """
 
     def batches(self, rollout: Rollout) -> Iterator[Batch]:
-        settings, samples = self._settings, _estimated(self._settings, rollout)
+        settings = self._settings
+        samples = _estimated(settings, rollout)
         parts = max(1, round(rollout.ended.size / settings.batch_size))
         if settings.lstm:
             whole = Batch(samples, rollout.first_state, rollout.ended)
@@ -67,7 +71,7 @@ class FreshRollout(Sampler):
 
 
 class _Queued(Sampler):
-    """Each step of each game draws samples into a queue, which is served in batches."""
+    """Each step of each environment draws samples into a queue, which is served in batches."""
 
     def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
         super().__init__(settings, random)
@@ -76,37 +80,38 @@ class _Queued(Sampler):
     def batches(self, rollout: Rollout) -> Iterator[Batch]:
         size = self._settings.batch_size
         for t in range(len(rollout.ended)):
-            for game in range(rollout.ended.shape[1]):
-                step = Rollout(np.zeros(0), *(array[t, game] for array in rollout[1:]))
-                for drawn in self._draw(game, step):
+            for env in range(rollout.ended.shape[1]):
+                step = Rollout(np.zeros(0), *(array[t, env] for array in rollout[1:]))
+                for drawn in self._draw(env, step):
                     self._queue.extend(map(Samples._make, zip(*drawn, strict=True)))
             while len(self._queue) >= size:
                 rows = [self._queue.popleft() for _ in range(size)]
                 yield _single_steps(Samples(*map(np.stack, zip(*rows, strict=True))))
 
     @abc.abstractmethod
-    def _draw(self, game: int, step: Rollout) -> Iterator[Samples]: ...
+    def _draw(self, env: int, step: Rollout) -> Iterator[Samples]:
+        """Takes in one step of the environment with index `env`, and yields what it draws."""
 
 
 class PreviousEpisode(_Queued):
-    """Uniform draws from the game's last whole episode, whose returns need no bootstrap."""
+    """Uniform draws from the environment's last whole episode, whose returns need no bootstrap."""
 
     def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
         super().__init__(settings, random)
         self._playing: dict[int, list[Rollout]] = collections.defaultdict(list)
         self._previous: dict[int, Samples] = {}
 
-    def _draw(self, game: int, step: Rollout) -> Iterator[Samples]:
-        if game in self._previous:
-            episode = self._previous[game]
+    def _draw(self, env: int, step: Rollout) -> Iterator[Samples]:
+        if env in self._previous:
+            episode = self._previous[env]
             picks = self._random.integers(len(episode.values), size=self._settings.replay_ratio)
             yield Samples(*(array[picks] for array in episode))
         # Each frame is kept once: the first stack whole, and then only the newest frames.
-        steps = self._playing[game]
+        steps = self._playing[env]
         new_frames = step.observations[-1:] if steps else step.observations
         steps.append(step._replace(observations=new_frames.copy()))
         if step.terminal or step.ended:
-            self._previous[game] = self._episode(self._playing.pop(game))
+            self._previous[env] = self._episode(self._playing.pop(env))
 
     def _episode(self, steps: list[Rollout]) -> Samples:
         frames = np.concatenate([step.observations for step in steps])
@@ -118,44 +123,91 @@ class PreviousEpisode(_Queued):
 
 
 class SlidingWindow(_Queued):
-    """Draws from the game's newest steps, more often from those that led to a reward."""
+    """Draws from the environment's newest steps, more often from those that led to a reward."""
 
     def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
         super().__init__(settings, random)
-        shape = (
-            settings.discount * settings.gae_lambda,
-            settings.window_floor,
-            settings.window_decay,
-        )
-        games = range(settings.envs_per_worker)
-        self._windows = [RewardWindow(settings.window_size, *shape) for _ in games]
-        self._slots: list[dict[int, tuple[np.ndarray, ...]]] = [{} for _ in games]
+        trace = settings.discount * settings.gae_lambda
+        envs = range(settings.envs_per_worker)
+        self._windows = [
+            RewardWindow(settings.window_size, trace, settings.window_floor, settings.window_decay)
+            for _ in envs
+        ]
+        self._slots: list[dict[int, tuple[np.ndarray, ...]]] = [{} for _ in envs]
 
-    def _draw(self, game: int, step: Rollout) -> Iterator[Samples]:
-        window = self._windows[game]
+    def _draw(self, env: int, step: Rollout) -> Iterator[Samples]:
+        window = self._windows[env]
         error = step.rewards + step.discounts * step.next_values - step.values
         slot = window.add(float(error), bool(step.rewarded))
-        self._slots[game][slot] = (
+        self._slots[env][slot] = (
             step.observations.copy(),
             step.outputs,
             step.actions,
             step.values,
         )
-        yield from self._round(game)
+        yield from self._round(env)
+        # When the return ends, the window empties, with one more round of draws for each step.
         while window.length and (step.terminal or step.ended):
-            yield from self._round(game)
+            yield from self._round(env)
             window.retire_oldest()
 
-    def _round(self, game: int) -> Iterator[Samples]:
-        window = self._windows[game]
+    def _round(self, env: int) -> Iterator[Samples]:
+        window = self._windows[env]
         slots = window.draw(self._settings.window_draws, self._random)
         if len(slots):
-            rows = (self._slots[game][slot] for slot in slots.tolist())
+            rows = (self._slots[env][slot] for slot in slots.tolist())
             observations, outputs, actions, values = map(np.stack, zip(*rows, strict=True))
             advantages = window.advantages[slots].astype(np.float32)
             weights = window.weights(slots).astype(np.float32)
             targets = advantages + values
             yield Samples(observations, outputs, actions, values, advantages, targets, weights)
+
+
+class RewardWindow:
+    """A ring of one environment's newest steps, in which those before a reward weigh more.
+
+    A step's priority is floor + Σ decay^d, over the rewarded steps that came d >= 0 steps after it.
+    Its advantage is Σ trace^d * (the TD error d steps after it), which is GAE (Schulman et al.
+    2016) up to the newest step. The caller keeps whatever else belongs to each slot.
+    """
+
+    def __init__(self, size: int, trace: float, floor: float, decay: float) -> None:
+        """`trace` is gamma times lambda; `floor` and `decay` shape the priorities."""
+        self.priorities = np.full(size, floor)
+        self.advantages = np.zeros(size)
+        self.length = 0  # The slots in use.
+        self._floor = floor
+        self._next = 0
+        self._traces = trace ** np.arange(size)
+        self._credits = decay ** np.arange(size)
+
+    def add(self, error: float, rewarded: bool) -> int:
+        """Takes a step's TD error, and returns the slot that the step now has."""
+        size = len(self.priorities)
+        slot = self._next
+        self._next = (slot + 1) % size
+        self.length = min(self.length + 1, size)
+        self.priorities[slot] = self._floor
+        self.advantages[slot] = 0
+        newest_first = (slot - np.arange(self.length)) % size
+        self.advantages[newest_first] += error * self._traces[: self.length]
+        if rewarded:
+            self.priorities[newest_first] += self._credits[: self.length]
+        return slot
+
+    def retire_oldest(self) -> None:
+        self.priorities[(self._next - self.length) % len(self.priorities)] = self._floor
+        self.length -= 1
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Draws `count` slots in proportion to priority, and returns those that are in use."""
+        bounds = np.cumsum(self.priorities)
+        slots = np.searchsorted(bounds, random.random(count) * bounds[-1])
+        return slots[(self._next - 1 - slots) % len(bounds) < self.length]
+
+    def weights(self, slots: np.ndarray) -> np.ndarray:
+        """Returns w = min(p) / p_i for [N] slots: importance weights that undo the priorities."""
+        return self.priorities.min() / self.priorities[slots]
 
 
 def _estimated(settings: PPOSettings, rollout: Rollout) -> Samples:
@@ -177,39 +229,3 @@ def _single_steps(samples: Samples) -> Batch:
     count = len(samples.values)
     no_state = np.zeros((count, 0), np.float32)
     return Batch(Samples(*(array[None] for array in samples)), no_state, np.zeros((1, count), bool))
-
-
-class RewardWindow:
-    """Keeps the numbers of each slot; the caller keeps what else belongs to it."""
-
-    def __init__(self, size: int, trace: float, floor: float, decay: float) -> None:
-        """`trace` is gamma times lambda; `floor` and `decay` shape the priorities."""
-        self.priorities = np.full(size, floor)
-        self.advantages = np.zeros(size)  # GAE from each slot up to the newest.
-        self.length = 0
-        self._floor, self._next = floor, 0
-        self._traces, self._credits = trace ** np.arange(size), decay ** np.arange(size)
-
-    def add(self, error: float, rewarded: bool) -> int:
-        """Takes a step's TD error, and returns the slot that the step now has."""
-        slot, size = self._next, len(self.priorities)
-        self._next, self.length = (slot + 1) % size, min(self.length + 1, size)
-        self.priorities[slot], self.advantages[slot] = self._floor, 0
-        newest_first = (slot - np.arange(self.length)) % size
-        self.advantages[newest_first] += error * self._traces[: self.length]
-        if rewarded:
-            self.priorities[newest_first] += self._credits[: self.length]
-        return slot
-
-    def retire_oldest(self) -> None:
-        self.priorities[(self._next - self.length) % len(self.priorities)] = self._floor
-        self.length -= 1
-
-    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Slots in proportion to priority. A draw of an empty slot yields nothing."""
-        bounds = np.cumsum(self.priorities)
-        slots = np.searchsorted(bounds, random.random(count) * bounds[-1])
-        return slots[(self._next - 1 - slots) % len(bounds) < self.length]
-
-    def weights(self, slots: np.ndarray) -> np.ndarray:
-        return self.priorities.min() / self.priorities[slots]
