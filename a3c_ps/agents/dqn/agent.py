@@ -1,9 +1,4 @@
-"""What DQN shares, and a worker's loop.
-
-Plays a batch of games epsilon-greedily, into a replay.
-
-Acts from a checkpoint: on the shared network, or on the percentile over an ensemble.
-"""
+"""DQN's worker, which plays into a replay and learns from it, and its policy for inference."""
 
 import functools
 import logging
@@ -40,19 +35,30 @@ from a3c_ps.ps.layout import (
     weights_of,
 )
 
+log = logging.getLogger(__name__)
+
+_HELD_BATCH = 256  # Held states per forward pass.
+
 
 class TaskModel:
-    """The workers that play one game with one network. Only they share anything."""
+    """The network of one task, and its names on the ps. Only a task's workers share anything."""
 
     def __init__(self, task: str, settings: DQNSettings) -> None:
         self.name = group_name(task)  # Of its group or ensemble.
         self.mailbox = f"{self.name}.episodes"
-        self.settings, self.spec = settings, spec_of(settings)
+        self.settings = settings
+        self.spec = spec_of(settings)
         self.network = QNetwork(settings, self.spec)
         self.group = Group(self.network.weights.shapes(trainable=True), settings)
 
 
 class DQN(GymAgent[DQNSettings]):
+    """Deep Q-learning (Mnih et al. 2015), with a replay in each worker.
+
+    By --mode, a task's workers train one network on the ps, or each trains its own and takes its
+    targets from all of them.
+    """
+
     @functools.cached_property
     def models(self) -> dict[str, TaskModel]:
         return {task: TaskModel(task, own) for task, own in self.settings.tasks().items()}
@@ -71,7 +77,8 @@ class DQN(GymAgent[DQNSettings]):
         return Layout({}, constants, ensembles=groups, mailboxes=mailboxes)
 
     def first_tensors(self, random: np.random.Generator) -> Tensors:
-        settings, entropy = self.settings, int(random.integers(2**62))
+        settings = self.settings
+        base_seed = int(random.integers(2**62))
         tensors: Tensors = {}
         for model in self.models.values():
             constants = first_constants(model.settings, model.network.weights, random)
@@ -82,9 +89,9 @@ class DQN(GymAgent[DQNSettings]):
             if settings.mode == "ensemble":
                 name = member_name(name, index)
                 tensors[version_of(name)] = np.zeros((), np.int64)
-            elif under(weights_of(name), tensors):
+            elif under(weights_of(name), tensors):  # An earlier worker of this task made them.
                 continue
-            own = np.random.default_rng([entropy, settings.for_worker(index).seed, index])
+            own = np.random.default_rng([base_seed, settings.for_worker(index).seed, index])
             values = QNetwork(model.settings, model.spec, own).weights.read()
             tensors |= prefixed(weights_of(name), {n: values[n] for n in model.group.shapes})
         return tensors
@@ -102,28 +109,30 @@ class DQN(GymAgent[DQNSettings]):
             settings.replay_size, spec.shape, spec.dtype, settings.discount, settings.tightening
         )
         envs = make_batch(settings, settings.envs_per_worker, worker.threads)
-        on_target = (
-            kind is EnsembleMember if settings.act_on_target is None else settings.act_on_target
-        )
+        on_target = settings.act_on_target
+        if on_target is None:
+            on_target = settings.mode == "ensemble"
         actor = Actor(settings, envs, target if on_target else online, target, replay, worker)
         exchange = EpisodeExchange(settings, replay, model.mailbox, worker)
-        steps_ahead, target_age = 0, None  # Steps not yet learnt from; updates since freezing.
+        steps_ahead = 0  # Steps not yet learnt from.
+        target_age = settings.target_update  # In updates. The first round loads the targets.
         while worker.keep_going():
-            now = worker.scheduled()
+            scheduled = worker.scheduled()
             # While it warms up, a worker keeps in step with those that learn.
-            if target_age is None or target_age >= settings.target_update or learner.is_idle:
+            if target_age >= settings.target_update or learner.is_idle:
                 target.load(constants, learner.target_weights())
                 exchange.trade()
                 target_age = 0
-            exchange.note(actor.play(settings.t_max, now["epsilon"]))
+            exchange.note(actor.play(settings.t_max, scheduled["epsilon"]))
             if actor.is_warm and replay.size:
                 steps_ahead += settings.t_max * envs.count
                 updates, steps_ahead = divmod(steps_ahead, settings.steps_per_update)
                 for batch in draw_batches(settings, replay, target, online, updates, worker.random):
-                    worker.record_metrics(learner.learn(batch, now["learning_rate"]))
+                    worker.record_metrics(learner.learn(batch, scheduled["learning_rate"]))
                 target_age += updates
+            # "frozen_networks" counts the target networks.
             worker.record_metrics(
-                now | {"replay_size": replay.size, "frozen_networks": target.count}
+                scheduled | {"replay_size": replay.size, "frozen_networks": target.count}
             )
             learner.end_round()
         envs.close()
@@ -135,8 +144,7 @@ class DQN(GymAgent[DQNSettings]):
     def summary(self) -> str:
         parts = []
         for model in self.models.values():
-            settings, spec = model.settings, model.spec
-            heading = f"{model.name}: {settings.env}, {settings.network}: {spec}"
+            heading = f"{model.name}: {model.settings.env}, {model.settings.network}: {model.spec}"
             parts.append(f"{heading}\n\n{model.network.weights.table()}\n")
         return "\n".join(parts)
 
@@ -144,24 +152,9 @@ class DQN(GymAgent[DQNSettings]):
         return next(iter(self.models.values())).network.forward.graph()
 
 
-log = logging.getLogger(__name__)
-
-
-def epsilon_greedy(
-    values_of: QFunction,
-    spec: EnvSpec,
-    observations: np.ndarray,
-    epsilon: float | np.ndarray,
-    random: np.random.Generator,
-) -> np.ndarray:
-    actions = spec.actions.uniform(len(observations), random)
-    greedy = random.random(len(observations)) >= epsilon
-    if greedy.any():
-        actions[greedy, 0] = values_of(observations[greedy]).argmax(axis=1)
-    return actions
-
-
 class Actor:
+    """Plays a batch of environments epsilon-greedily, and adds their steps to a replay."""
+
     def __init__(
         self,
         settings: DQNSettings,
@@ -171,8 +164,12 @@ class Actor:
         replay: Replay,
         worker: WorkerContext,
     ) -> None:
-        self._settings, self._envs, self._replay, self._worker = settings, envs, replay, worker
-        self._acting, self._target = acting, target
+        self._settings = settings
+        self._envs = envs
+        self._acting = acting
+        self._target = target
+        self._replay = replay
+        self._worker = worker
         self._tracker = EpisodeTracker(envs.count)
         self._observations = envs.reset(worker.random)
         self._is_first = np.ones(envs.count, bool)
@@ -181,8 +178,9 @@ class Actor:
         replay.begin(self._observations)
 
     def play(self, length: int, epsilon: float) -> list[np.ndarray]:
-        """Returns the replay's ids of each episode that ended."""
-        settings, envs, episodes = self._settings, self._envs, []
+        """Plays `length` steps, and returns the replay's ids of each episode that ended."""
+        settings, envs = self._settings, self._envs
+        episodes = []
         for _ in range(length):
             chances = np.where(self._is_first & settings.random_first_action, 1, epsilon)
             actions = epsilon_greedy(
@@ -200,26 +198,29 @@ class Actor:
                 step.final_observations,
                 lambda observations: self._target(observations).max(axis=1),
             )
-            self._observations, self._is_first = step.observations, terminal | step.ended
+            self._observations = step.observations
+            self._is_first = terminal | step.ended
             self._steps += envs.count
         self.is_warm = self.is_warm or self._has_warmed_up()
         return episodes
 
     def _has_warmed_up(self) -> bool:
-        """Some of a replay's slots cannot be sampled, so a full one counts as warm too."""
-        replay, wanted = self._replay, self._settings.warm_up
+        replay = self._replay
+        # Some of a replay's slots cannot be sampled, so a full one counts as warm too.
         is_full = self._steps >= replay.capacity
         if is_full and not replay.size:
             log.warning("No episode has ended yet, and --tightening learns only from ended ones.")
-        return is_full or min(self._steps, replay.size) >= wanted
-
-
-_HELD_BATCH = 256
+        return is_full or min(self._steps, replay.size) >= self._settings.warm_up
 
 
 class QPolicy(InferencePolicy):
+    """Acts from a checkpoint: on the shared network, or on the percentile over an ensemble."""
+
     def __init__(self, settings: DQNSettings, spec: EnvSpec, name: str, group: Group) -> None:
-        self._settings, self._spec, self._name, self._group = settings, spec, name, group
+        self._settings = settings
+        self._spec = spec
+        self._name = name
+        self._group = group
         self.values = TargetNetworks(settings, spec)
 
     def load(self, tensors: Tensors) -> None:
@@ -234,7 +235,8 @@ class QPolicy(InferencePolicy):
         self._is_first = True
 
     def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        at_random, self._is_first = self._is_first and self._settings.random_first_action, False
+        at_random = self._is_first and self._settings.random_first_action
+        self._is_first = False
         epsilon = 1 if at_random else self._settings.eval_epsilon
         return epsilon_greedy(self.values, self._spec, observations, epsilon, random)
 
@@ -260,6 +262,24 @@ class QPolicy(InferencePolicy):
 
     @functools.cached_property
     def _held(self) -> np.ndarray:
-        """Of random play, as a replay's first are; but the same after every restart."""
+        """The states behind "max_q". They come from random play, the same after any restart."""
         random = np.random.default_rng(self._settings.seed)
         return random_observations(self._settings, self._settings.held_states, random)
+
+
+def epsilon_greedy(
+    values_of: QFunction,
+    spec: EnvSpec,
+    observations: np.ndarray,
+    epsilon: float | np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """Returns [B, 1] actions: uniform with probability `epsilon`, and otherwise argmax Q(s, a).
+
+    `observations` are [B, ...], and `epsilon` is one number or [B].
+    """
+    actions = spec.actions.uniform(len(observations), random)
+    greedy = random.random(len(observations)) >= epsilon
+    if greedy.any():
+        actions[greedy, 0] = values_of(observations[greedy]).argmax(axis=1)
+    return actions

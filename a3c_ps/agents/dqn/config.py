@@ -61,7 +61,7 @@ DQN_ALIASES: AliasTable = {
     "summary_fr": RemovedFlag(SUMMARIES_ADVICE),
     "ckpt": RemovedFlag("runs always save; see --checkpoint_every", ("true",)),
     "roms_path": RemovedFlag("the games come with ale-py, and --env takes the path of a .bin file"),
-    "num_actions": RemovedFlag("the game decides; --actions picks some of them"),
+    "num_actions": RemovedFlag("the environment decides; --actions picks some of them"),
     "use_gpu": RemovedFlag(GPUS_ADVICE, ("false",)),
     "gpu_config": RemovedFlag(GPUS_ADVICE),
 }
@@ -179,7 +179,7 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         fixed=True,
     )
     percentile: float = setting(
-        75.0, "ensemble: which of the frozen networks' values counts.", minimum=0, maximum=100
+        75.0, "ensemble: which of the target networks' values counts.", minimum=0, maximum=100
     )
     member_patience: int = setting(
         100_000, "ensemble: leave out a member that is silent for so many steps.", minimum=1
@@ -193,9 +193,11 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     share_steps: int = setting(
         10_000, "The most steps of those that a worker offers at a time.", minimum=1
     )
-    envs_per_worker: int = setting(16, "Games that each worker plays.", minimum=1, maximum=4096)
+    envs_per_worker: int = setting(
+        16, "Environments that each worker steps.", minimum=1, maximum=4096
+    )
     t_max: int = setting(
-        2, "Steps of each game between rounds of updates.", minimum=1, maximum=1000
+        2, "Steps of each environment between rounds of updates.", minimum=1, maximum=1000
     )
     steps_per_update: int = setting(32, "A worker's steps for each of its updates.", minimum=1)
     batch_size: int = setting(128, "Samples per update.", minimum=1, maximum=MAX_SAMPLES)
@@ -204,7 +206,7 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         5000, "Steps that a worker plays before it learns, after any start.", minimum=0
     )
     target_update: int = setting(
-        125, "A worker's updates between fresh frozen networks.", minimum=1
+        125, "A worker's updates between fresh target networks.", minimum=1
     )
     discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
     n_steps: int = setting(5, "Rewards in a target, before it bootstraps.", minimum=1, maximum=100)
@@ -258,7 +260,8 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         return super().shared_by_workers() | {"mode", "member_patience"} | schedule
 
     def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
-        workers, implied = self.workers or 1, dict[str, Any]()
+        workers = self.workers or 1
+        implied: dict[str, Any] = {}
         if self.epochs and (is_new or given.keys() & {"epochs", "steps_per_epoch"}):
             epoch = self.steps_per_epoch * workers
             implied = {"max_steps": self.epochs * epoch, "eval_every_steps": epoch}
@@ -270,7 +273,7 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         settings = dataclasses.replace(
             settings, **{k: v for k, v in implied.items() if k not in given}
         )
-        settings._check_teams()
+        settings._check_tasks()
         if not is_new:
             return settings
         share = min(0.5, self.warm_up * workers / settings.schedule_steps())
@@ -278,14 +281,19 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
 
     def warnings(self, steps: int) -> list[str]:
         idle = sum(self.for_worker(index).warm_up for index in range(self.workers or 1))
-        short = f"the workers' --warm_up takes {idle:,} steps, so the run ends before it learns."
-        return super().warnings(steps) + [short] * (0 < self.max_steps <= steps + idle)
+        warnings = super().warnings(steps)
+        if 0 < self.max_steps <= steps + idle:
+            warnings.append(
+                f"the workers' --warm_up takes {idle:,} steps, so the run ends before it learns."
+            )
+        return warnings
 
-    def _check_teams(self) -> None:
-        """Workers that share must mean the same by a value."""
+    def _check_tasks(self) -> None:
+        """Requires the workers of one task to agree on what a Q value means."""
         tasks = self.tasks()
         for index in self.distinct_workers():
-            own, first = self.for_worker(index), tasks[self.task_of(index)]
+            own = self.for_worker(index)
+            first = tasks[self.task_of(index)]
             for name in ("discount", "reward_scale", "clip_rewards", "life_loss"):
                 if getattr(own, name) != getattr(first, name):
                     raise UsageError(
@@ -302,11 +310,9 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         return super().scheduled(progress) | {"epsilon": epsilon}
 
     def acting(self, greedy: bool) -> Self:
-        return (
-            dataclasses.replace(self, eval_epsilon=0.0, random_first_action=False)
-            if greedy
-            else self
-        )
+        if not greedy:
+            return self
+        return dataclasses.replace(self, eval_epsilon=0.0, random_first_action=False)
 
     def check_environment(self, facts: EnvFacts) -> None:
         if not facts.one_choice:
@@ -314,7 +320,7 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
                 f"--agent=dqn needs Discrete actions, and {self.env} has {facts.actions}. "
                 "Use --agent=ppo."
             )
-        # The steps of the games in progress must not be overwritten before they are complete.
+        # The steps of the episodes in progress must not be overwritten before they are complete.
         least = 4 * self.envs_per_worker * ((self.frame_stack or 1) + 2)
         if self.replay_size < least:
             raise UsageError(

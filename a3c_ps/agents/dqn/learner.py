@@ -1,7 +1,4 @@
-"""The two ways in which a worker learns: into the shared network, or as an ensemble's member.
-
-An optimizer for weights that one worker trains alone. Its state is that of a group's.
-"""
+"""How a DQN worker learns: into the shared network, or as a member of an ensemble."""
 
 import abc
 import time
@@ -24,15 +21,20 @@ from a3c_ps.tf_compat import Compiled, as_array
 
 _METRICS = ("q_loss", "q_value", "tightened_share")
 _PUBLISH_EVERY = 2.0  # Seconds. It bounds what a checkpoint misses of a member's work.
-_IDLE_ROUNDS = 100
+_IDLE_ROUNDS = 100  # Rounds of the worker's loop.
 
 
 class Learner(abc.ABC):
+    """Computes the Q loss's gradient. A subclass decides where it is applied."""
+
     def __init__(
         self, settings: DQNSettings, network: QNetwork, name: str, worker: WorkerContext
     ) -> None:
-        self._settings, self._network, self._name, self._worker = settings, network, name, worker
-        self._signature = (
+        self._settings = settings
+        self._network = network
+        self._name = name
+        self._worker = worker
+        self._signature = (  # That of a `Batch`.
             network.signature,
             tf.TensorSpec((None,), tf.int32),
             *[tf.TensorSpec((None,))] * 3,
@@ -41,18 +43,18 @@ class Learner(abc.ABC):
 
     @property
     def is_idle(self) -> bool:
-        """It has neither learnt nor frozen for a while."""
+        """Whether it has gone a while without an update or fresh target networks."""
         return self._idle_rounds >= _IDLE_ROUNDS
 
     def learn(self, batch: Batch, learning_rate: float) -> dict[str, float]:
-        """Makes one update, and returns its terms."""
+        """Makes one update, and returns its metrics."""
         self._idle_rounds = 0
         return dict(
             zip((*_METRICS, "gradient_norm"), self._update(batch, learning_rate), strict=True)
         )
 
     def target_weights(self) -> list[np.ndarray]:
-        """The weights of the next frozen networks."""
+        """Returns the flat weights of each of the next target networks."""
         self._idle_rounds = 0
         return self._current_weights()
 
@@ -66,21 +68,31 @@ class Learner(abc.ABC):
     def _current_weights(self) -> list[np.ndarray]: ...
 
     def _gradients_op(self, batch: Batch) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-        settings, targets = self._settings, batch.targets
+        settings = self._settings
+        targets = batch.targets
         values = self._network.model.call(batch.observations)
         values = tf.reduce_sum(values * tf.one_hot(batch.actions, values.shape[1]), axis=1)
         if settings.tightening:
-            bounds = batch.lower, batch.upper, settings.target_weight, settings.bound_margin
-            targets = losses.tightened_targets(values, targets, *bounds)
-        loss = losses.q_loss(values, targets, settings.huber_threshold * (settings.loss == "huber"))
+            targets = losses.tightened_targets(
+                values,
+                targets,
+                batch.lower,
+                batch.upper,
+                settings.target_weight,
+                settings.bound_margin,
+            )
+        huber = settings.huber_threshold if settings.loss == "huber" else 0.0
+        loss = losses.q_loss(values, targets, huber)
         total = tf.reduce_sum(loss) if settings.loss_reduction == "sum" else tf.reduce_mean(loss)
         margin = settings.bound_margin
         broken = (values < batch.lower - margin) | (values > batch.upper + margin)
-        metrics = [tf.reduce_mean(term) for term in (loss, values, tf.cast(broken, tf.float32))]
+        metrics = [tf.reduce_mean(each) for each in (loss, values, tf.cast(broken, tf.float32))]
         return tf.gradients(total, self._network.weights.trainable), metrics
 
 
 class SharedLearner(Learner):
+    """Pushes each gradient to the network on the ps, which all of a task's workers train."""
+
     def __init__(
         self,
         settings: DQNSettings,
@@ -109,7 +121,11 @@ class SharedLearner(Learner):
 
 
 class EnsembleMember(Learner):
-    """Takes up what it last published. A newcomer starts from the peer that published last."""
+    """Trains a network of its own, and publishes it for the other workers' targets.
+
+    After a restart it resumes from what it last published. A newcomer starts from the peer that
+    published last.
+    """
 
     def __init__(
         self,
@@ -130,7 +146,8 @@ class EnsembleMember(Learner):
             self._optimizer.write(self._ensemble.state(worker.index))
         else:
             self._optimizer.write(first_state(group, self._ensemble.weights(peer)))
-        self._published_at, self._unpublished_updates = time.monotonic(), 0
+        self._published_at = time.monotonic()
+        self._unpublished_updates = 0
 
     def end_round(self) -> None:
         super().end_round()
@@ -146,13 +163,14 @@ class EnsembleMember(Learner):
         return metrics
 
     def _current_weights(self) -> list[np.ndarray]:
-        own, ensemble = self._publish(), self._ensemble
+        own = self._publish()
+        ensemble = self._ensemble
         versions = ensemble.versions() | {self._worker.index: self._version()}
         members = current_members(versions, self._settings.member_patience)
         return [own, *(ensemble.weights(index) for index in members if index != self._worker.index)]
 
     def _version(self) -> int:
-        return max(1, self._worker.steps) * self._is_trained
+        return max(1, self._worker.steps) if self._is_trained else 0
 
     def _publish(self) -> np.ndarray:
         state = self._optimizer.read()
@@ -170,6 +188,11 @@ class EnsembleMember(Learner):
 
 
 class LocalOptimizer:
+    """An optimizer for weights that one worker trains alone.
+
+    Its state has the same form as that of a group on the ps.
+    """
+
     def __init__(self, settings: OptimizerSettings, weights: Sequence[tf.Variable]) -> None:
         self._settings = settings
         slots = [

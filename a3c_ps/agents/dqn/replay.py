@@ -1,11 +1,4 @@
-"""A replay memory that holds each frame once, in a ring of slots that link to their neighbours.
-
-A slot is one frame, with the action taken on it and what followed. Links, not positions, tie a
-game's slots together, so many games and other workers' episodes can share one ring. Slots have ids
-that count up for ever; a slot's place is its id modulo the capacity.
-
-Trades whole episodes between the replays of a team's workers.
-"""
+"""DQN's replay memory, and the exchange of episodes between workers' replays."""
 
 import itertools
 from collections.abc import Callable
@@ -20,7 +13,7 @@ from a3c_ps.ps.mailboxes import from_bytes, to_bytes
 _NONE = -1  # As a link.
 _FIELDS = np.dtype(
     [
-        ("previous", "i8"),  # Within the game, across lost lives.
+        ("previous", "i8"),  # Within the episode, across lost lives.
         ("next", "i8"),
         ("action", "i4"),  # -1 until one is taken; and for good on frames that only fill a stack.
         ("reward", "f4"),
@@ -47,6 +40,13 @@ class Trajectory(NamedTuple):
 
 
 class Replay:
+    """A replay memory that holds each frame once, in a ring of slots that link to neighbours.
+
+    A slot is one frame, with the action taken on it and what followed. Links, not positions, tie an
+    episode's slots together, so many environments and other workers' episodes can share one ring.
+    Slots have ids that count up for ever; a slot's place is its id modulo the capacity.
+    """
+
     def __init__(
         self,
         capacity: int,
@@ -56,8 +56,10 @@ class Replay:
         whole_episodes: bool = False,
     ) -> None:
         """`shape` is an observation's. With `whole_episodes`, only ended episodes are sampled."""
-        self.capacity, self._stack = capacity, shape[0]
-        self._discount, self._whole_episodes = discount, whole_episodes
+        self.capacity = capacity
+        self._stack = shape[0]
+        self._discount = discount
+        self._whole_episodes = whole_episodes
         self._frames = np.zeros((capacity, *shape[1:]), dtype)
         self._fields = np.zeros(capacity, _FIELDS)
         self._ready = np.zeros(capacity, bool)
@@ -69,8 +71,8 @@ class Replay:
         return self._frames.nbytes + self._fields.nbytes + self._ready.nbytes
 
     def begin(self, observations: np.ndarray) -> None:
-        """Takes the first observation of each game that `add` will follow."""
-        self._newest = np.array([self._start_game(each) for each in observations])
+        """Takes the first observation of each environment that `add` will follow."""
+        self._newest = np.array([self._start_episode(each) for each in observations])
         self._episodes: list[list[int]] = [[] for _ in observations]
 
     def add(
@@ -83,17 +85,18 @@ class Replay:
         final_observations: np.ndarray,
         value_of: Callable[[np.ndarray], np.ndarray],
     ) -> list[np.ndarray]:
-        """Takes one step of every game. Returns the ids of each episode that it ends.
+        """Takes one step of every environment. Returns the ids of each episode that it ends.
 
         Args:
-            actions, rewards: one for each game.
+            actions, rewards: one for each environment.
             terminal: the return ends here.
-            ended: a new game follows. If that is not terminal, it is a time limit.
-            observations: what follows; the new game's, where one ended.
-            final_observations: a row for each game that met its time limit.
+            ended: a new episode follows. If that is not terminal, it is a time limit.
+            observations: what follows; the new episode's, where one ended.
+            final_observations: a row for each environment that met its time limit.
             value_of: maps those to the value from which their returns bootstrap.
         """
-        taken, cut = self._newest.copy(), ended & ~terminal
+        taken = self._newest.copy()  # The slots in which the actions were taken.
+        cut = ended & ~terminal
         places = taken % self.capacity
         for name, values in (("action", actions), ("reward", rewards), ("terminal", terminal)):
             self._fields[name][places] = values
@@ -102,17 +105,17 @@ class Replay:
         if cut.any():
             self._append(final_observations[:, -1], taken[cut])
             tails[cut] = value_of(final_observations)
-        for game in np.flatnonzero(ended):
-            self._newest[game] = self._start_game(observations[game])
+        for env in np.flatnonzero(ended):
+            self._newest[env] = self._start_episode(observations[env])
         if not self._whole_episodes:
             self._release(taken)
         for episode, step in zip(self._episodes, taken.tolist(), strict=True):
             episode.append(step)
         over = np.flatnonzero(terminal | ended).tolist()
-        return [self._end_episode(game, tails[game]) for game in over]
+        return [self._end_episode(env, tails[env]) for env in over]
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Ids, uniformly and with replacement. Needs a `size` above 0."""
+        """Draws ids, uniformly and with replacement. Needs a `size` above 0."""
         used = min(self._written, self.capacity)
         places = np.zeros(0, int)
         while len(places) < count:
@@ -128,11 +131,15 @@ class Replay:
         return self._fields[name][ids % self.capacity]
 
     def ahead(self, ids: np.ndarray, count: int) -> MultiStep:
-        going, rewards, discounts = np.ones(len(ids), bool), np.zeros(len(ids)), np.ones(len(ids))
+        """Follows each of [N] steps forwards, for up to `count` steps."""
+        going = np.ones(len(ids), bool)
+        rewards = np.zeros(len(ids))
+        discounts = np.ones(len(ids))
         hops = []
         for _ in range(count):
             slots = self._fields[ids % self.capacity]
             going = going & (slots["action"] >= 0)
+            # As factors, the masks are 1 or 0.
             rewards = rewards + going * discounts * slots["reward"]
             discounts = discounts * np.where(going, self._discount * ~slots["terminal"], 1)
             going = going & ~slots["terminal"]
@@ -141,7 +148,10 @@ class Replay:
         return MultiStep(*(np.stack(each, axis=1) for each in zip(*hops, strict=True)))
 
     def behind(self, ids: np.ndarray, count: int) -> MultiStep:
-        going, rewards, discounts = np.ones(len(ids), bool), np.zeros(len(ids)), np.ones(len(ids))
+        """Follows each of [N] steps backwards, for up to `count` steps."""
+        going = np.ones(len(ids), bool)
+        rewards = np.zeros(len(ids))
+        discounts = np.ones(len(ids))
         hops = []
         for _ in range(count):
             earlier = self.field("previous", ids)
@@ -154,7 +164,7 @@ class Replay:
         return MultiStep(*(np.stack(each, axis=1) for each in zip(*hops, strict=True)))
 
     def export(self, episode: np.ndarray) -> Trajectory | None:
-        """None if part of it has been overwritten."""
+        """Copies an episode out, by its ids. Returns None if part of it has been overwritten."""
         if not self._is_whole(episode[:1]).any():
             return None
         last = episode[-1:]
@@ -165,13 +175,14 @@ class Replay:
         return Trajectory(self._frames[ids % self.capacity], fields)
 
     def insert(self, trajectory: Trajectory) -> None:
+        """Adds an episode that another replay has exported."""
         ids = self._chain(trajectory.frames)
         for name in ("action", "reward", "to_go", "terminal"):
             self._fields[name][ids % self.capacity] = trajectory.fields[name]
         self._release(ids[trajectory.fields["action"] >= 0])
 
-    def _start_game(self, observation: np.ndarray) -> int:
-        """The whole stack is kept, so that its padding comes back as the policy saw it."""
+    def _start_episode(self, observation: np.ndarray) -> int:
+        """Stores the whole first stack, so that its padding comes back as the policy saw it."""
         return int(self._chain(observation)[-1])
 
     def _chain(self, frames: np.ndarray) -> np.ndarray:
@@ -180,23 +191,29 @@ class Replay:
         return self._append(frames, previous)
 
     def _append(self, frames: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        """Writes frames into the oldest slots, links each to `previous`, and returns their ids."""
         ids = np.arange(self._written, self._written + len(frames))
         lost = ids[ids >= self.capacity] - self.capacity
-        for _ in range(self._stack if len(lost) else 0):  # And the steps whose stacks show them.
-            self.size -= int(self._ready[lost % self.capacity].sum())
-            self._ready[lost % self.capacity] = False
-            lost = self.field("next", lost)
-            lost = lost[lost != _NONE]
+        if len(lost):
+            # Neither the overwritten steps can be sampled now, nor those whose stacks show them.
+            for _ in range(self._stack):
+                self.size -= int(self._ready[lost % self.capacity].sum())
+                self._ready[lost % self.capacity] = False
+                lost = self.field("next", lost)
+                lost = lost[lost != _NONE]
         self._written += len(frames)
-        places, linked = ids % self.capacity, previous != _NONE
+        places = ids % self.capacity
+        linked = previous != _NONE
         self._frames[places] = frames
         self._fields[places] = (_NONE, _NONE, -1, 0, 0, False)
         self._fields["previous"][places] = previous
         self._fields["next"][previous[linked] % self.capacity] = ids[linked]
         return ids
 
-    def _end_episode(self, game: int, tail: float) -> np.ndarray:
-        ids, self._episodes[game] = np.array(self._episodes[game]), []
+    def _end_episode(self, env: int, tail: float) -> np.ndarray:
+        """Stores each step's discounted return, bootstrapped from `tail`, and returns the ids."""
+        ids = np.array(self._episodes[env])
+        self._episodes[env] = []
         held = ids[self._holds(ids)]
         returns = self.field("reward", held).tolist()
         for t in reversed(range(len(returns))):
@@ -207,6 +224,7 @@ class Replay:
         return ids
 
     def _release(self, ids: np.ndarray) -> None:
+        """Lets these steps be sampled, where their whole stacks are still held."""
         ids = ids[self._is_whole(ids)]
         self._ready[ids % self.capacity] = True
         self.size += len(ids)
@@ -225,15 +243,20 @@ class Replay:
 
 
 class EpisodeExchange:
-    """An offer replaces the worker's last one, so a slow peer misses some and holds nobody up."""
+    """Trades whole episodes between the replays of a task's workers, through a mailbox.
+
+    An offer replaces the worker's last one, so a slow peer misses some and holds nobody up.
+    """
 
     def __init__(
         self, settings: DQNSettings, replay: Replay, mailbox: str, worker: WorkerContext
     ) -> None:
-        self._settings, self._replay, self._worker = settings, replay, worker
+        self._settings = settings
+        self._replay = replay
+        self._worker = worker
         self._mailbox = worker.mailbox(mailbox)
         self._unoffered: list[np.ndarray] = []
-        self._taken: dict[int, int] = {}  # The stamp of each peer's last offer.
+        self._taken: dict[int, int] = {}  # The version of each peer's last offer.
 
     def note(self, episodes: list[np.ndarray]) -> None:
         if self._settings.share_episodes:
@@ -245,11 +268,12 @@ class EpisodeExchange:
             self._take()
 
     def _offer(self) -> None:
-        """The newest episodes that fit."""
+        """Puts the newest episodes that fit in --share_steps into the mailbox."""
         most = self._settings.share_steps
-        newest, self._unoffered = [e for e in reversed(self._unoffered) if len(e) <= most], []
+        newest = [episode for episode in reversed(self._unoffered) if len(episode) <= most]
+        self._unoffered = []
         totals = itertools.accumulate(map(len, newest))
-        fit = (e for e, n in zip(newest, totals, strict=True) if n <= most)
+        fit = (episode for episode, total in zip(newest, totals, strict=True) if total <= most)
         if offer := [each for each in map(self._replay.export, fit) if each]:
             frames, fields = (np.concatenate(each) for each in zip(*offer, strict=True))
             ends = np.cumsum([len(each.frames) for each in offer])
@@ -258,8 +282,9 @@ class EpisodeExchange:
             )
 
     def _take(self) -> None:
-        # Any more at once could overwrite the steps of the games in progress.
-        room, taken = self._replay.capacity // 2, 0
+        # Any more at once could overwrite the steps of the episodes in progress.
+        room = self._replay.capacity // 2
+        taken = 0
         peers = [
             (i, version)
             for i, version in self._mailbox.versions().items()

@@ -1,10 +1,6 @@
-"""A local copy of a Q network that takes and gives NumPy arrays.
+"""DQN's networks, and the batches that it learns from, with their targets and bounds.
 
-The frozen networks, from which targets come.
-
-Draws batches from a replay, with their targets and bounds.
-
-What Q-learning aims at, from frozen networks' values. In NumPy, so no gradient can pass.
+Targets and bounds are computed in NumPy, so no gradient can pass through them.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,10 +18,14 @@ from a3c_ps.networks.layers import Initializers, Normalize, Weights, torso_layer
 from a3c_ps.ps.layout import Tensors
 from a3c_ps.tf_compat import Compiled, forward
 
-QFunction = Callable[[np.ndarray], np.ndarray]
+QFunction = Callable[[np.ndarray], np.ndarray]  # [N, ...] observations to [N, actions] values.
+
+_SAMPLES_AT_ONCE = 256  # The target networks are faster on several small batches together.
 
 
 class QNetwork:
+    """A local copy of a Q network, which takes and gives NumPy arrays."""
+
     def __init__(
         self, settings: NetworkSettings, spec: EnvSpec, random: np.random.Generator | None = None
     ) -> None:
@@ -41,17 +41,21 @@ class QNetwork:
         self.forward = Compiled(self.model.call, self.signature)
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        """[N, actions]"""
+        """Returns the [N, actions] Q values of [N, ...] observations."""
         return forward(self.forward, observations)
 
 
 class TargetNetworks:
-    """One is an ordinary target network."""
+    """The target networks, one for each member of an ensemble, combined by --percentile.
+
+    With a single member, this is DQN's ordinary target network.
+    """
 
     def __init__(self, settings: DQNSettings, spec: EnvSpec) -> None:
-        self._settings, self._spec = settings, spec
+        self._settings = settings
+        self._spec = spec
         self.networks: list[QNetwork] = []
-        self.count = 0
+        self.count = 0  # The networks in use. Any others are kept for when members come back.
 
     def load(self, constants: Tensors, members: Sequence[np.ndarray]) -> None:
         while len(self.networks) < len(members):
@@ -67,19 +71,33 @@ class TargetNetworks:
 
 
 def current_members(versions: Mapping[int, int], patience: int) -> list[int]:
-    """A stamp is the run's step count when a member last published, or 0 if it is untrained.
+    """Returns the members that count: neither long silent, nor untrained beside trained ones.
 
-    The long silent don't count, and neither do the untrained beside trained ones.
+    A version is the run's step count when a member last published, or 0 if it is untrained.
     """
     newest = max(versions.values())
     oldest = max(newest - patience, min(newest, 1))
     return [index for index, version in versions.items() if version >= oldest]
 
 
-_SAMPLES_AT_ONCE = 256  # The frozen networks are faster on several small batches together.
+def percentile_values(values: Sequence[np.ndarray], percentile: float) -> np.ndarray:
+    """Returns a percentile over several networks' [N, actions] values, element by element.
+
+    Each result is one of the networks' own values, never a blend of two.
+    """
+    if len(values) == 1:
+        return values[0]
+    return np.sort(values, axis=0)[-1 - percentile_rank(len(values), percentile)]
+
+
+def percentile_rank(count: int, percentile: float) -> int:
+    """Returns how many of `count` values lie above the one at `percentile`."""
+    return round((count - 1) * (1 - percentile / 100))
 
 
 class Batch(NamedTuple):
+    """The N samples of one update. All but the observations are [N]."""
+
     observations: np.ndarray
     actions: np.ndarray
     targets: np.ndarray
@@ -95,6 +113,7 @@ def draw_batches(
     count: int,
     random: np.random.Generator,
 ) -> Iterator[Batch]:
+    """Yields `count` batches, each drawn uniformly from the replay."""
     together = 1 if settings.double_q else max(1, _SAMPLES_AT_ONCE // settings.batch_size)
     for done in range(0, count, together):
         parts = min(together, count - done)
@@ -111,12 +130,19 @@ def batch_of(
     ids: np.ndarray,
     random: np.random.Generator,
 ) -> Batch:
+    """Builds the batch of the [N] steps with these `ids`.
+
+    Its targets are y = Σ_{i<n} gamma^i r_{t+i} + gamma^n Q_target(s_{t+n}, a*), with n = --n_steps,
+    or less where the episode or the replay ends sooner. The action a* maximises Q_target (Mnih et
+    al. 2015), or with --double_q the online network's values (van Hasselt et al. 2016).
+    """
     last = _columns(replay.ahead(ids, settings.n_steps), np.array([-1]))
     following = replay.observations(last.ids[:, 0])
     values = target(following)
     best = (online(following) if settings.double_q else values).argmax(axis=1)
     targets = bootstrapped(last, np.take_along_axis(values, best[:, None], axis=1))[:, 0]
-    lower, upper = np.full(len(ids), -np.inf), np.full(len(ids), np.inf)
+    lower = np.full(len(ids), -np.inf)
+    upper = np.full(len(ids), np.inf)
     if settings.tightening:
         near = _neighbours(settings, random)
         ahead = _columns(replay.ahead(ids, near.max() + 1), near[near > 0])  # 0 is the target.
@@ -131,8 +157,51 @@ def batch_of(
     return Batch(replay.observations(ids), replay.field("action", ids), *numbers)
 
 
+def bootstrapped(hops: MultiStep, values: np.ndarray) -> np.ndarray:
+    """Computes the k-step returns Σ_{i<k} gamma^i r_{t+i} + gamma^k V(s_{t+k}), as [N, K].
+
+    Args:
+        hops: [N, K], the steps ahead of each of N steps.
+        values: [N, K], the values V of their states.
+    """
+    return np.asarray(hops.rewards + hops.discounts * values)
+
+
+def lower_bounds(ahead: MultiStep, best_values: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """Computes the [N] lower bounds on Q(s_t, a_t) of optimality tightening (He et al. 2017).
+
+    A bound is the most that some way of playing on is known to earn:
+
+        L = max(R_t, max_k (Σ_{i<k} gamma^i r_{t+i} + gamma^k max_a Q(s_{t+k}, a)))
+
+    Args:
+        ahead: [N, K], the steps after each of N steps.
+        best_values: [N, K], max_a Q(s_{t+k}, a) in their states.
+        returns: [N], the discounted returns R_t that the episodes really earned.
+    """
+    bounds = np.where(ahead.found, bootstrapped(ahead, best_values), -np.inf)
+    return np.asarray(np.maximum(bounds.max(axis=1, initial=-np.inf), returns))
+
+
+def upper_bounds(behind: MultiStep, taken_values: np.ndarray) -> np.ndarray:
+    """Computes the [N] upper bounds on Q(s_t, a_t) of optimality tightening (He et al. 2017).
+
+    A bound is the most that a step can be worth, given the values of the steps before it. It is
+    infinite where there are none.
+
+        U = min_k (Q(s_{t-k}, a_{t-k}) - Σ_{i<k} gamma^i r_{t-k+i}) / gamma^k
+
+    Args:
+        behind: [N, K], the steps before each of N steps.
+        taken_values: [N, K], Q(s_{t-k}, a_{t-k}) of the actions that were taken there.
+    """
+    known = behind.found & (behind.discounts > 0)
+    bounds = (taken_values - behind.rewards) / np.where(known, behind.discounts, 1)
+    return np.asarray(np.where(known, bounds, np.inf).min(axis=1))
+
+
 def _neighbours(settings: DQNSettings, random: np.random.Generator) -> np.ndarray:
-    """Their distances, less 1."""
+    """Returns the columns of a `MultiStep` that give bounds. Column k lies k + 1 steps away."""
     if settings.neighbour_choice == "nearest":
         return np.arange(settings.neighbours)
     return random.choice(settings.neighbour_range, settings.neighbours, replace=False)
@@ -143,40 +212,11 @@ def _columns(hops: MultiStep, columns: np.ndarray) -> MultiStep:
 
 
 def _values(target: QFunction, replay: Replay, hops: MultiStep, taken: bool) -> np.ndarray:
-    """Of the action that was taken in each state that was found, or else of its best one."""
-    result, ids = np.zeros(hops.ids.shape), hops.ids[hops.found]
+    """Returns [N, K] values of the states that were found: of the action `taken`, or the best."""
+    result = np.zeros(hops.ids.shape)
+    ids = hops.ids[hops.found]
     if len(ids):
         values = target(replay.observations(ids))
         actions = replay.field("action", ids) if taken else values.argmax(axis=1)
         result[hops.found] = values[np.arange(len(ids)), actions]
     return result
-
-
-def percentile_rank(count: int, percentile: float) -> int:
-    """How many of `count` values lie above the one that counts."""
-    return round((count - 1) * (1 - percentile / 100))
-
-
-def percentile_values(values: Sequence[np.ndarray], percentile: float) -> np.ndarray:
-    """Per element, one of the networks' own values: never a blend of two."""
-    if len(values) == 1:
-        return values[0]
-    return np.sort(values, axis=0)[-1 - percentile_rank(len(values), percentile)]
-
-
-def bootstrapped(hops: MultiStep, values: np.ndarray) -> np.ndarray:
-    """The k-step returns for steps `hops` ahead, whose states have these values."""
-    return np.asarray(hops.rewards + hops.discounts * values)
-
-
-def lower_bounds(ahead: MultiStep, best_values: np.ndarray, returns: np.ndarray) -> np.ndarray:
-    """The most that some way of playing on is known to earn (He et al. 2017)."""
-    bounds = np.where(ahead.found, bootstrapped(ahead, best_values), -np.inf)
-    return np.asarray(np.maximum(bounds.max(axis=1, initial=-np.inf), returns))
-
-
-def upper_bounds(behind: MultiStep, taken_values: np.ndarray) -> np.ndarray:
-    """The most that a step can be worth, given what the steps before it are. Can be infinite."""
-    known = behind.found & (behind.discounts > 0)
-    bounds = (taken_values - behind.rewards) / np.where(known, behind.discounts, 1)
-    return np.asarray(np.where(known, bounds, np.inf).min(axis=1))

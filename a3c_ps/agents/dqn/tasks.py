@@ -1,4 +1,7 @@
-"""Settings that differ from worker to worker, and the games into which they sort the workers."""
+"""Settings that differ from worker to worker, and the tasks into which they sort the workers.
+
+A task is one environment, played in one way, with one kind of network.
+"""
 
 import contextlib
 import dataclasses
@@ -19,7 +22,7 @@ from a3c_ps.networks.config import NetworkSettings
 _FORM = """JSON or a Python literal from worker to settings, such as {"1": {"env": "pong"}}"""
 _OF_THE_RUN = {*fields_of(RunSettings), *fields_of(ChiefSettings), *fields_of(OptimizerSettings)}
 _OF_THE_RUN -= {"seed", "learning_rate", "learning_rate_schedule", "clip_norm"}
-# Workers that agree in these play the same game with the same network.
+# Workers that agree in these learn the same task.
 _OF_A_TASK = [
     name
     for name, field in (fields_of(EnvSettings) | fields_of(NetworkSettings)).items()
@@ -28,6 +31,7 @@ _OF_A_TASK = [
 
 
 def worker_table(text: str) -> dict[int, dict[str, Any]]:
+    """Parses --worker_settings into each worker's flags, by its index."""
     syntax.shallow(text)
     with contextlib.suppress(ValueError):
         table = syntax.table(text)
@@ -63,21 +67,23 @@ class PerWorkerSettings(GymSettings):
     worker_values: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def shared_by_workers(self) -> set[str]:
-        """The flags that no worker may have its own value of."""
+        """Returns the flags that no worker may have its own value of."""
         return _OF_THE_RUN | {"worker_settings"}
 
     def worker_flags(self) -> dict[int, dict[str, Any]]:
-        """`worker_settings`, checked."""
-        table = {}
+        """Returns the flags in --worker_settings, parsed and checked, by worker."""
+        table: dict[int, dict[str, Any]] = {}
         for index, values in worker_table(self.worker_settings).items():
             with _for_worker(index):
                 if index >= (len(self.worker_values) or self.workers or 0):
                     raise UsageError(f"--workers={self.workers}, and they count from 0.")
-                table[index] = dict(p for k, v in values.items() for p in self._parse(str(k), v))
+                table[index] = {}
+                for name, value in values.items():
+                    table[index].update(self._parse(str(name), value))
         return table
 
     def with_workers(self, resolve: Callable[[Mapping[str, Any]], AgentSettings]) -> Self:
-        """Each worker's flags are resolved alone, since another game implies other values."""
+        """Resolves each worker's flags alone, since another environment implies other values."""
         if not self.worker_settings:
             return self
         rows = [dict[str, Any]() for _ in range(self.workers or 1)]
@@ -90,7 +96,7 @@ class PerWorkerSettings(GymSettings):
         return dataclasses.replace(self, worker_values=rows)
 
     def for_worker(self, index: int) -> Self:
-        """Workers that join beyond the first ones take their settings in turn."""
+        """Returns a worker's own settings. Those who join later take the first ones' in turn."""
         if not self.worker_values:
             return self
         values = with_present_names(self.worker_values[index % len(self.worker_values)], type(self))
@@ -100,31 +106,29 @@ class PerWorkerSettings(GymSettings):
         return range(len(self.worker_values) or 1)
 
     def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
-        """A flag that changes later reaches every worker whose own flags do not name it."""
+        """Passes a flag that changes later on to every worker whose own flags do not name it."""
         if is_new or not self.worker_values:
             return self
-        fields, named = fields_of(type(self)), self.worker_flags()
+        fields = fields_of(type(self))
+        named = self.worker_flags()
         changed = {name for name in given if not fields[name].rule.fixed}
-        rows = [
-            {
-                name: value
-                for name, value in with_present_names(row, type(self)).items()
-                if name not in changed - {*named.get(i, ())}
-            }
-            for i, row in enumerate(self.worker_values)
-        ]
+        rows = []
+        for index, row in enumerate(self.worker_values):
+            dropped = changed - set(named.get(index, ()))
+            values = with_present_names(row, type(self))
+            rows.append({name: value for name, value in values.items() if name not in dropped})
         return dataclasses.replace(self, worker_values=rows)
 
     def warnings(self, steps: int) -> list[str]:
         played = {self.task_of(index) for index in range(self.workers or 1)}
         return super().warnings(steps) + [
-            f"--workers={self.workers} leaves {game} with none."
-            for game in self.tasks()
-            if game not in played
+            f"--workers={self.workers} leaves {task} with none."
+            for task in self.tasks()
+            if task not in played
         ]
 
     def tasks(self) -> dict[str, Self]:
-        """A task's settings are those of its first worker."""
+        """Returns each task's settings, which are those of its first worker."""
         names = self._worker_tasks
         return {name: self.for_worker(names.index(name)) for name in dict.fromkeys(names)}
 
@@ -132,7 +136,9 @@ class PerWorkerSettings(GymSettings):
         return self._worker_tasks[worker % len(self._worker_tasks)]
 
     def task_tensors(self, task: str, tensors: dict[str, Any]) -> dict[str, Any]:
-        own, alone = f"/{group_name(task)}/", f"/{group_name('')}/"
+        """Returns one task's tensors, named as if it were the run's only task."""
+        own = f"/{group_name(task)}/"
+        alone = f"/{group_name('')}/"
         return {name.replace(own, alone, 1): v for name, v in tensors.items() if own in name}
 
     def with_protocol(self, protocol: Mapping[str, Any]) -> Self:
@@ -144,18 +150,19 @@ class PerWorkerSettings(GymSettings):
     def _worker_tasks(self) -> list[str]:
         """The name of each of the first workers' tasks. A run's only task has none."""
         names: dict[tuple[object, ...], str] = {}
-        games = []
+        tasks = []
         for own in map(self.for_worker, range(len(self.worker_values))):
             key = tuple(getattr(own, name) for name in _OF_A_TASK)
             if key not in names:
                 env = PurePath(own.env).stem if own.env.lower().endswith(".bin") else own.env
                 name = re.sub(r"[^\w.-]+", "_", env, flags=re.ASCII)
                 names[key] = f"{name}.{len(names)}" if name in names.values() else name
-            games.append(names[key])
-        return games if len(names) > 1 else [""]
+            tasks.append(names[key])
+        return tasks if len(names) > 1 else [""]
 
     def _parse(self, name: str, value: object) -> Iterator[tuple[str, Any]]:
-        fields, name = fields_of(type(self)), name.lstrip("-").replace("-", "_").lower()
+        fields = fields_of(type(self))
+        name = name.lstrip("-").replace("-", "_").lower()
         if not isinstance(value, str | int | float) and name != "env_kwargs":
             raise UsageError(f"{name} must be a number, text, true or false, and is {value}.")
         flags: Mapping[str, str] = {name: str(value)}
