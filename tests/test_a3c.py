@@ -6,7 +6,7 @@ import tensorflow as tf
 from inprocess import Solo, saved, settings_for
 
 from a3c_ps.agents.a3c.agent import Learner
-from a3c_ps.config.resolve import AGENTS
+from a3c_ps.config.resolve import builtin_agents
 from a3c_ps.envs.base import DiscreteActions, EnvSpec
 from a3c_ps.networks.actor_critic import Policy
 from a3c_ps.networks.config import ARCHITECTURES
@@ -55,7 +55,7 @@ def test_pixels_are_learnt_from():
 
 @pytest.mark.parametrize(
     ("agent", "preset"),
-    [(name, preset) for name in ("a3c", "ppo") for preset in AGENTS[name].presets],
+    [(name, preset) for name in ("a3c", "ppo") for preset in builtin_agents()[name].presets],
 )
 def test_every_preset_learns_and_runs_on_atari(agent, preset):
     # With one game and RMSProp, the higher rate can lock a wrong answer in.
@@ -63,7 +63,9 @@ def test_every_preset_learns_and_runs_on_atari(agent, preset):
     job = Solo("toys:Match-v0", 6000, agent=agent, preset=preset, discount=0.5, learning_rate=rate)
     assert job.train().score(30) > 8
     short = {"envs_per_worker": 2, "max_episode_steps": 20}
-    atari = Solo(AGENTS[agent].preset_env(preset), 100, agent=agent, preset=preset, **short).train()
+    atari = Solo(
+        builtin_agents()[agent].preset_env(preset), 100, agent=agent, preset=preset, **short
+    ).train()
     name = "weights/policy/logits/kernel"
     assert (atari.store.read()[name] != atari.first[name]).any()
 

@@ -34,9 +34,9 @@ FLAGS = [f"--{name}={value}" for name, value in QUICK.items() if name != "worker
 
 
 def values_of(job, observations):
-    player = job.agent.player()
-    player.start(job.store.read(), 1)
-    return player.values(np.asarray(observations, np.float32)[:, None])
+    policy = job.agent.inference_policy()
+    policy.load(job.store.read())
+    return policy.values(np.asarray(observations, np.float32)[:, None])
 
 
 def trained(env, steps, **given):
@@ -134,7 +134,7 @@ def test_one_workers_episodes_reach_anothers_replay():
 )
 def test_workers_with_other_games_get_what_those_imply(text):
     settings = settings_for(MATCH, agent="dqn", workers=3, worker_settings=text)
-    assert settings.worker_games() == ["toys_Match-v0", "pong", "toys_Match-v0"]
+    assert list(map(settings.task_of, range(3))) == ["toys_Match-v0", "pong", "toys_Match-v0"]
     first, second, third = map(settings.for_worker, range(3))
     assert (second.network, second.frame_stack, second.learning_rate) == ("small", 4, 1e-4)
     assert (first.network, first.seed, third.seed, third.double_q) == ("mlp", 0, 3, True)
@@ -159,7 +159,7 @@ def test_tightening_waits_until_enough_episodes_have_ended():
 def test_another_network_is_another_game():
     text = "{1: {'dense_sizes': 8}}"
     settings = settings_for(MATCH, agent="dqn", workers=2, worker_settings=text)
-    assert list(settings.games()) == ["toys_Match-v0", "toys_Match-v0.1"]
+    assert list(settings.tasks()) == ["toys_Match-v0", "toys_Match-v0.1"]
 
 
 @pytest.mark.parametrize(

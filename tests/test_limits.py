@@ -28,21 +28,23 @@ from a3c_ps.cli import flags
 from a3c_ps.config import limits
 from a3c_ps.config.fields import fields_of
 from a3c_ps.config.options import HostOptions, TaskOptions
-from a3c_ps.config.resolve import AGENTS, check_this_host, resolve
+from a3c_ps.config.resolve import builtin_agents, check_this_host, resolve
 from a3c_ps.envs.factory import spec_of
 from a3c_ps.errors import LimitError, UsageError
 from a3c_ps.ps.topology import task_from
 from a3c_ps.rundir.prepare import read_edits
 
+AGENTS = builtin_agents()
 MATCH = "--env=toys:Match-v0"
 LAMP = "--env=toys:Lamp-v0"
 STAMPS = "--agent=spiral --env=simple"
 # The whole numbers that size nothing: they count time, or cap what is bounded in another way.
 SIZE_NOTHING = """
     seed max_steps keep_checkpoints eval_every_steps keep_videos max_episode_steps eval_steps
-    eval_max_steps count_sync_steps eval_stuck_steps passes queue_size drought_steps whim_steps
+    eval_max_steps count_sync_steps eval_stuck_steps update_epochs queue_size
+    steps_without_reward exploration_offset_steps
     member_patience share_steps steps_per_update warm_up target_update unlimited_steps epochs
-    steps_per_epoch held_out max_images max_crashes renew_ps_after
+    steps_per_epoch held_out max_images max_crashes recycle_ps_after
 """
 
 
@@ -150,7 +152,7 @@ def test_so_are_spirals_estimates(network):
 
 
 def test_a_run_within_the_limits_must_still_fit_the_host(monkeypatch):
-    monkeypatch.setattr(memory, "host_memory", lambda only_free: 8 * 10**9)
+    monkeypatch.setattr("a3c_ps.config.resolve.host_memory", lambda only_free: 8 * 10**9)
     check_this_host(resolved(f"{MATCH} --dense_sizes=5000,5000 --workers=4"), embedded=False)
     for line, words in [
         (f"{MATCH} --workers=4096", "--workers=4096, the run needs at least 4"),

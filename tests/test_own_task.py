@@ -14,10 +14,11 @@ from harness import ROOT, as_json, until
 from inprocess import Solo, settings_for
 
 import a3c_ps
+from a3c_ps.agents.interface import SingleEnvPolicy
 from a3c_ps.cli.flags import parse_train_flags, train_help
 from a3c_ps.config.fields import Alias, RemovedFlag, fields_of
 from a3c_ps.config.options import FolderOptions, HostOptions, TaskOptions
-from a3c_ps.config.resolve import AGENTS
+from a3c_ps.config.resolve import builtin_agents
 from a3c_ps.errors import UsageError
 from a3c_ps.rundir.files import read_rows
 
@@ -129,7 +130,7 @@ def test_settings_are_checked_as_they_are_made():
     with pytest.raises(a3c_ps.UsageError, match="Did you mean learning_rate"):
         a3c_ps.Settings("ppo", learning_rat=1)
     with pytest.raises(a3c_ps.UsageError, match="at least 1"):
-        a3c_ps.Settings("ppo", passes=0)
+        a3c_ps.Settings("ppo", update_epochs=0)
     assert a3c_ps.Settings(dense_sizes=[8, 8], seed=None).flags == {"dense_sizes": "8,8"}
 
 
@@ -140,18 +141,18 @@ def test_a_pilot_sees_what_the_batch_saw():
     job.random = np.random.default_rng(5)
     actor._observations = actor._envs.reset(job.random)
     rollout = actor.unroll(8)
-    pilot = job.agent.pilot(job.first)
-    env = pilot.make_env()
+    policy = SingleEnvPolicy(job.agent, job.first)
+    env = policy.make_env()
     observation, _ = env.reset(seed=int(np.random.default_rng(5).integers(2**31 - 1, size=1)[0]))
     for outputs in rollout.outputs:
-        assert pilot.act(observation, job.random) == outputs.argmax()
+        assert policy.act(observation, job.random) == outputs.argmax()
         observation, *_ = env.step(0)
-    np.testing.assert_allclose(pilot._player._state, actor._state, atol=1e-6)
+    np.testing.assert_allclose(policy._policy._state, actor._state, atol=1e-6)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", builtin_agents())
 def test_every_old_name_leads_to_a_flag(agent):
-    cls = AGENTS[agent]
+    cls = builtin_agents()[agent]
     known = {name for c in (cls, FolderOptions, HostOptions, TaskOptions) for name in fields_of(c)}
     assert not known & cls.aliases.keys()
     for name, entry in cls.aliases.items():

@@ -16,7 +16,8 @@ from gymnasium.utils.env_checker import check_env
 from harness import DIGITS
 from PIL import Image
 
-from a3c_ps.agents.spiral.canvas_config import _KNOWN_DIGESTS, CanvasSettings
+from a3c_ps.agents.spiral import canvas_config, datasets, surfaces
+from a3c_ps.agents.spiral.canvas_config import CanvasSettings
 from a3c_ps.agents.spiral.datasets import load_dataset, read_picture
 from a3c_ps.agents.spiral.surfaces import as_svg, library, read_brush
 from a3c_ps.config import limits
@@ -141,7 +142,7 @@ def test_unusable_brushes_are_refused(tmp_path):
 
 
 def test_a_missing_libmypaint_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(mypaint, "_NAMES", ("no-such-library",))
+    monkeypatch.setattr(surfaces, "_NAMES", ("no-such-library",))
     with pytest.raises(UsageError, match=r"install libmypaint-1\.5-1"):
         library.__wrapped__()
 
@@ -231,12 +232,12 @@ def test_pictures_read_the_same_however_they_were_saved(tmp_path, caplog):
 
 def test_a_slow_folder_is_read_once_and_a_huge_one_not_at_all(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
-    monkeypatch.setattr(folders, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(datasets, "_SLOW_SECONDS", 0)
     for number, image in enumerate(IMAGES):
         Image.fromarray(image).save(tmp_path / f"{number}.png")
     first = dataset(tmp_path)
     assert first.inverted
-    monkeypatch.setattr(folders, "read_picture", None)
+    monkeypatch.setattr(datasets, "read_picture", None)
     np.testing.assert_equal(tuple(dataset(tmp_path)), tuple(first))
     monkeypatch.setattr(limits, "TARGETS", limits.TARGETS._replace(most=10**6))
     with pytest.raises(UsageError, match="Lower --max_images"):
@@ -258,11 +259,11 @@ def test_mnist_is_fetched_once_and_only_kept_whole(tmp_path, npz, server, monkey
     whole = (tmp_path / "mnist.npz").read_bytes()
     (tmp_path / "half.npz").write_bytes(whole[:500])
     (tmp_path / "other.npz").write_bytes(whole)
-    monkeypatch.setitem(_KNOWN_DIGESTS, f"{server}/other.npz", "0")
+    monkeypatch.setattr(canvas_config, "MNIST_URL", f"{server}/other.npz")  # Its digest is known.
     for name, words in (
         ("none", "404"),
         ("half.npz", "not the whole"),
-        ("other.npz", "not the whole"),
+        ("other.npz", "does not match"),
     ):
         with pytest.raises(UsageError, match=f"{words}.*--dataset=FILE"):
             dataset("mnist", mnist_url=f"{server}/{name}")

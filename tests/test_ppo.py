@@ -27,7 +27,13 @@ QUICK = {"discount": 0.5, "t_max": 16, "batch_size": 128, "learning_rate": 0.005
 )
 def test_every_way_to_sample_learns_the_values_of_a_chain(flags):
     # Rollouts that end within a game, and a low lambda, make the targets lean on the bootstrap.
-    chain = {"discount": 0.8, "gae_lambda": 0.5, "t_max": 3, "envs_per_worker": 32, "passes": 3}
+    chain = {
+        "discount": 0.8,
+        "gae_lambda": 0.5,
+        "t_max": 3,
+        "envs_per_worker": 32,
+        "update_epochs": 3,
+    }
     steady = {"learning_rate": 0.003, "learning_rate_schedule": "linear", "batch_size": 64}
     job = Solo(
         "toys:Chain-v0", 4000, agent="ppo", reward_scale=1.0, **chain | steady | flags
@@ -50,7 +56,7 @@ def test_continuous_and_multiple_actions_are_learnt(env, flags):
 
 
 def test_ppo_with_an_lstm_remembers():
-    flags = QUICK | {"discount": 0.99, "reward_scale": 1.0, "passes": 3}
+    flags = QUICK | {"discount": 0.99, "reward_scale": 1.0, "update_epochs": 3}
     assert Solo("toys:Memory-v0", 10_000, agent="ppo", lstm=True, **flags).train().score() > 0.9
 
 
@@ -59,7 +65,7 @@ def test_ppo_with_an_lstm_remembers():
 )
 def test_samples_still_belong_to_their_observations(flags):
     """With unchanged weights, the learner must find every ratio at 1 and every value as it was."""
-    shape = {"envs_per_worker": 4, "batch_size": 16, "frame_stack": 3, "passes": 2}
+    shape = {"envs_per_worker": 4, "batch_size": 16, "frame_stack": 3, "update_epochs": 2}
     job = Solo("toys:Match-v0", agent="ppo", standardize_advantages=False, **shape, **flags)
     actor, policy = job.actor()
     policy.weights.load(job.random.normal(size=job.pull("policy").size).astype("float32") / 4)
@@ -124,10 +130,11 @@ def test_the_bonus_is_learnt_from_and_never_scored():
 )
 def test_greedy_evaluation_and_its_way_out_of_idling(flags, expected):
     job = Solo("toys:Match-v0", agent="ppo", eval_greedy=True, **flags)
-    player = job.agent.player()
-    player.start(job.first | {"weights/policy/logits/bias": np.float32([0, 0, 1])}, 1)
+    policy = job.agent.inference_policy()
+    policy.load(job.first | {"weights/policy/logits/bias": np.float32([0, 0, 1])})
+    policy.reset(1)
     observations = np.zeros((1, 1, 3), np.float32)
-    assert [player.act(observations, job.random)[0, 0] for _ in range(5)] == expected
+    assert [policy.act(observations, job.random)[0, 0] for _ in range(5)] == expected
 
 
 def test_on_a_cluster_it_learns_and_its_average_and_counts_survive_a_restart(lab):
@@ -183,9 +190,17 @@ def test_a_running_cluster_takes_edits_and_shrugs_off_bad_ones(lab):
 
 
 def test_whims_find_a_reward_that_dithering_does_not():
-    given = {"agent": "ppo", "envs_per_worker": 8, "t_max": 32, "passes": 2, "learning_rate": 0.02}
+    given = {
+        "agent": "ppo",
+        "envs_per_worker": 8,
+        "t_max": 32,
+        "update_epochs": 2,
+        "learning_rate": 0.02,
+    }
     offsets, dithering = (
-        Solo("toys:Road-v0", 8000, drought_steps=steps, whim_steps=60, **given).train()
+        Solo(
+            "toys:Road-v0", 8000, steps_without_reward=steps, exploration_offset_steps=60, **given
+        ).train()
         for steps in (200, 0)
     )
     assert offsets.score(20) > 0.8

@@ -29,7 +29,7 @@ TINY = {"width": 12, "height": 12, "dense_sizes": "16", "envs_per_worker": 4, "t
 def outputs(settings, tensors):
     """Of three steps in a row, so that a recurrent state counts."""
     agent, random = create_agent(settings), np.random.default_rng(0)
-    agent.player().start(tensors, 2)
+    agent.inference_policy().load(tensors)
     state, rows = agent.policy.initial_state(2), []
     for _ in range(3):
         observations = random.integers(0, 3, (2, *agent.spec.shape)).astype(agent.spec.dtype)

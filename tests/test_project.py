@@ -43,12 +43,10 @@ def test_tensorflows_internals_are_used_only_where_we_know_of_them():
         for path in (ROOT / "a3c_ps").rglob("*.py")
         for name in internals_in(path.read_text(), attributes)
     } == {
-        ("remote.py", "BaseResourceVariable"),
-        ("remote.py", "captured_inputs"),
-        ("remote.py", "structured_outputs"),
-        ("export.py", "structured_outputs"),
-        ("compiled.py", "call_preflattened"),
-        ("compiled.py", "captured_inputs"),
+        ("tf_compat.py", "BaseResourceVariable"),
+        ("tf_compat.py", "call_preflattened"),
+        ("tf_compat.py", "captured_inputs"),
+        ("tf_compat.py", "structured_outputs"),
     }
 
 

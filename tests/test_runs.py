@@ -163,7 +163,7 @@ def test_a_new_chief_reads_only_the_newest_checkpoints_whole(checkpoints, tmp_pa
         read.append(path.stem)
         return read_checkpoint(path)
 
-    monkeypatch.setattr("a3c_ps.runs.checkpoints.read_checkpoint", counting)
+    monkeypatch.setattr("a3c_ps.rundir.checkpoints.read_checkpoint", counting)
     successor = Checkpoints(RunFolder(tmp_path), "mine")
     successor.to_resume()
     save(successor, 40, seconds=40 * 7200)

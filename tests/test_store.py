@@ -125,7 +125,7 @@ def test_updates_on_two_real_ps_tasks_equal_numpy(lab):
 def test_only_a_server_that_has_been_its_own_client_is_open(lab):
     address = lab.ps_hosts().partition("=")[2]
     script = (
-        "import sys, time, tensorflow as tf; from a3c_ps.cluster.opening import open_for_clients;"
+        "import sys, time, tensorflow as tf; from a3c_ps.tf_compat import open_for_clients;"
         "server = tf.distribute.Server({'ps': sys.argv[1:2]})\n"
         "while not tf.io.gfile.exists(sys.argv[2]): time.sleep(0.1)\n"
         "open_for_clients(sys.argv[1], server.server_def); server.join()"
@@ -203,7 +203,7 @@ with tf.device("/device:CPU:1"):
     policy = job.agent.policy
     output = policy.forward(np.zeros((1, 1, 3), "float32"), policy.initial_state(1))
 assert {w.device[-5:] for w in [*policy.weights.trainable, output]} == {"CPU:1"}
-assert {v.device[-5:] for v in job.store.control.home._variables.values()} == {"CPU:0"}
+assert {v.device[-5:] for v in job.store.control.backend._variables.values()} == {"CPU:0"}
 assert job.store.control.report().updates == 3
 """
 

@@ -145,10 +145,10 @@ def test_exports_of_every_agent_give_the_same_outputs_with_only_tensorflow(lab, 
         network="toys:torso",
         dense_sizes="8",
     )
-    player, folder = job.agent.player(), export(job, "dqn")
-    player.start(job.first, 2)
+    policy, folder = job.agent.inference_policy(), export(job, "dqn")
+    policy.load(job.first)
     inputs[folder] = [{"observations": each} for each in observations(job.agent.models[""].spec)]
-    rows = [player.values(step["observations"]) for step in inputs[folder]]
+    rows = [policy.values(step["observations"]) for step in inputs[folder]]
     expected[folder] = [{"q_values": row, "actions": 7 + row.argmax(axis=1)} for row in rows]
 
     job = Solo("simple", agent="spiral", episode_length=3)
@@ -166,7 +166,7 @@ def test_exports_of_every_agent_give_the_same_outputs_with_only_tensorflow(lab, 
     folder = lab.run("export", f"--logdir={pong}", "--output=pong export").stdout.strip()
     run = open_saved(PolicyOptions(logdir=pong))
     agent = run.agent()
-    agent.player().start(run.checkpoint.tensors, 2)
+    agent.inference_policy().load(run.checkpoint.tensors)
     inputs[folder] = [{"observations": each} for each in observations(agent.spec)]
     rows = [
         agent.policy(step["observations"], agent.policy.initial_state(2)) for step in inputs[folder]
