@@ -1,4 +1,4 @@
-"""What SPIRAL shares, and the loops of its three roles."""
+"""The SPIRAL agent: what it keeps in the store, and the loops of its three kinds of worker."""
 
 import functools
 
@@ -33,6 +33,12 @@ _MESSAGES_AT_ONCE = 256
 
 
 class Spiral(Agent[SpiralSettings]):
+    """Worker 0 trains the policy, worker 1 the critic if there is one, and all others are actors.
+
+    Actors send whole episodes to the policy's learner through one queue, and finished paintings to
+    the critic's learner through another.
+    """
+
     @functools.cached_property
     def painter(self) -> Painter:
         return Painter(self.settings)
@@ -69,8 +75,12 @@ class Spiral(Agent[SpiralSettings]):
         return tensors
 
     def work(self, worker: WorkerContext) -> None:
-        roles = [self._learn_policy, self._learn_critic][: len(self.settings.essential_workers())]
-        (roles[worker.index] if worker.index < len(roles) else self._act)(worker)
+        if worker.index >= len(self.settings.essential_workers()):
+            self._act(worker)
+        elif worker.index == 0:
+            self._learn_policy(worker)
+        else:
+            self._learn_critic(worker)
 
     def evaluate(self, request: EvaluationRequest) -> Row:
         return evaluate(self.settings, self.painter, request)
@@ -106,7 +116,7 @@ class Spiral(Agent[SpiralSettings]):
         return self.painter.step.graph()
 
     def _capacity(self, batch_size: int) -> int:
-        """In messages, each of which holds one actor's canvases."""
+        """Returns a queue's capacity in messages, each of which holds one actor's canvases."""
         settings = self.settings
         actors = (settings.workers or 0) - len(settings.essential_workers())
         return max(actors, -(-settings.queue_batches * batch_size // settings.envs_per_worker))
@@ -135,10 +145,11 @@ class Spiral(Agent[SpiralSettings]):
 
     def _learn_policy(self, worker: WorkerContext) -> None:
         settings, painter, size = self.settings, self.painter, self.settings.policy_batch_size
-        learner, waiting = PolicyLearner(settings, painter), list[list[np.ndarray]]()
-        reward_model = (
-            RewardModel(settings, self.critic, painter.pictures) if settings.loss == "gan" else None
-        )
+        learner = PolicyLearner(settings, painter)
+        waiting: list[list[np.ndarray]] = []  # Episodes not yet learnt from, as `Paintings` fields.
+        reward_model = None
+        if settings.loss == "gan":
+            reward_model = RewardModel(settings, self.critic, painter.pictures)
         painter.weights.load(worker.pull(POLICY))
         while worker.keep_going():
             if (missing := size - sum(len(arrays[0]) for arrays in waiting)) > 0:
@@ -148,9 +159,11 @@ class Spiral(Agent[SpiralSettings]):
                     worker.idle()
                 continue
             joined = [np.concatenate(arrays) for arrays in zip(*waiting, strict=True)]
-            batch, waiting = Paintings(*(a[:size] for a in joined)), [[a[size:] for a in joined]]
-            now, rewards = worker.scheduled(), batch.rewards
+            batch = Paintings(*(array[:size] for array in joined))
+            waiting = [[array[size:] for array in joined]]
+            now = worker.scheduled()
             del now["disc_learning_rate"]  # The critic's learner reports it.
+            rewards = batch.rewards
             if reward_model:
                 self.critic.weights.load(worker.pull(CRITIC))
                 rewards = reward_model.rewards(batch)

@@ -10,10 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from a3c_ps.agents.spiral.canvas_config import CANVASES, CanvasSettings, colours
-from a3c_ps.agents.spiral.datasets import (
-    fit,
-    load_dataset,
-)
+from a3c_ps.agents.spiral.datasets import fit, load_dataset
 from a3c_ps.agents.spiral.surfaces import (
     Mark,
     MyPaintSurface,
@@ -47,8 +44,8 @@ class Canvas(gymnasium.Env[Any, np.ndarray]):
         self._pressures = syntax.numbers(settings.pressures)
         self._radii = [math.exp(size) for size in syntax.numbers(settings.sizes)]
         self._colours = colours(settings.colours)
-        self._versions = settings.env == "simple"
-        inset = settings.stamp_radius * self._versions
+        self._uses_stamps = settings.env == "simple"
+        inset = settings.stamp_radius if self._uses_stamps else 0
         self._grid = np.linspace(inset, side - inset, settings.location_size).tolist()
         self._surface: Surface = PlainSurface(side, channels, settings.segments)
         if settings.brush_text:
@@ -67,7 +64,8 @@ class Canvas(gymnasium.Env[Any, np.ndarray]):
         self._surface.clear()
         self.canvas = self._surface.pixels()
         self.marks: list[Mark] = []
-        self._time, self._pen = 0, (0.0, 0.0)
+        self._time = 0
+        self._pen = (0.0, 0.0)
         self._last: Stroke | None = None  # While the pen stays down.
         self._closeness = self.closeness() if self.settings.reward_timing == "stroke" else 0.0
         return self._observation(), {}
@@ -77,19 +75,20 @@ class Canvas(gymnasium.Env[Any, np.ndarray]):
             self.marks.append(mark)
             self.canvas = self._surface.pixels()
         self._time += 1
-        done, reward = self._time == self.settings.episode_length, 0.0
+        done = self._time == self.settings.episode_length
+        reward = 0.0
         if done or (mark and self.settings.reward_timing == "stroke"):
             before, self._closeness = self._closeness, self.closeness()
             reward = self._closeness - before
         return self._observation(), reward, done, False, {}
 
     def closeness(self) -> float:
-        """The l2 reward of the canvas as it is; 0 with no target to show."""
+        """Returns the l2 reward of the canvas as it is, or 0 if no target is shown."""
         if not self.settings.conditional:
             return 0.0
         gap = (self.canvas.astype(np.float32) - self.target).ravel()
         distance = math.sqrt(gap @ gap) / gap.size
-        return -100 * distance / 127.5 if self._versions else 1 - distance
+        return -100 * distance / 127.5 if self._uses_stamps else 1 - distance
 
     def render(self) -> Any:
         return np.hstack([enlarged(each, 128) for each in self._observation().values()])
@@ -102,12 +101,15 @@ class Canvas(gymnasium.Env[Any, np.ndarray]):
         return {"canvas": self.canvas.copy(), **target}
 
     def _act(self, action: Sequence[int]) -> Mark | None:
+        """Carries out an action, and returns the mark that it left, if any."""
         choice = dict(zip(self._names, action, strict=True))
-        end, colour = self._point(choice["end"]), self._colours[choice.get("colour", 0)]
-        if self._versions:
+        end = self._point(choice["end"])
+        colour = self._colours[choice.get("colour", 0)]
+        if self._uses_stamps:
             assert isinstance(self._surface, PlainSurface)
             shape = ("circle", "square")[choice["shape"]]
-            self._surface.stamp(stamp := Stamp(shape, end, self.settings.stamp_radius, colour))
+            stamp = Stamp(shape, end, self.settings.stamp_radius, colour)
+            self._surface.stamp(stamp)
             return stamp
         start, self._pen = self._pen, end
         last, self._last = self._last, None
@@ -115,10 +117,8 @@ class Canvas(gymnasium.Env[Any, np.ndarray]):
             return None
         middle = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2
         control = self._point(choice["control"]) if "control" in choice else middle
-        pressure, radius = (
-            self._pressures[choice.get("pressure", 0)],
-            self._radii[choice.get("size", 0)],
-        )
+        pressure = self._pressures[choice.get("pressure", 0)]
+        radius = self._radii[choice.get("size", 0)]
         first_pressure = last.pressure if last else pressure
         self._last = stroke = Stroke(start, control, end, first_pressure, pressure, radius, colour)
         self._surface.draw(stroke, continued=last is not None)
@@ -129,6 +129,7 @@ class Canvas(gymnasium.Env[Any, np.ndarray]):
         return self._grid[column], self._grid[row]
 
     def _random_target(self) -> np.ndarray:
+        """Picks an image of the dataset, or without one paints a target by random actions."""
         if self._targets is not None:
             return np.asarray(self._targets[self.np_random.integers(len(self._targets))])
         self._surface.clear()
@@ -139,7 +140,7 @@ class Canvas(gymnasium.Env[Any, np.ndarray]):
 
 
 def read_inputs(settings: CanvasSettings) -> tuple[dict[str, Any], np.ndarray | None]:
-    """Reads the brush and the dataset. Returns what they settle, and the training images."""
+    """Reads the brush and the dataset. Returns the settings they decide, and the training set."""
     found: dict[str, Any] = {"brush_text": read_brush(settings.brush) if settings.brush else ""}
     channels, targets = settings.channels or 1, None
     if settings.env != "simple":
@@ -151,7 +152,7 @@ def read_inputs(settings: CanvasSettings) -> tuple[dict[str, Any], np.ndarray | 
 
 
 def from_flags(render_mode: str | None = None, **flags: Any) -> Canvas:
-    """What `gymnasium.make` calls. It takes the flags of `CanvasSettings`."""
+    """Builds a canvas for `gymnasium.make`, from the flags of `CanvasSettings`."""
     settings = CanvasSettings(**flags).with_pen_defaults()
     found, targets = read_inputs(settings)
     canvas = Canvas(dataclasses.replace(settings, **found), targets)
@@ -160,7 +161,7 @@ def from_flags(render_mode: str | None = None, **flags: Any) -> Canvas:
 
 
 def enlarged(picture: np.ndarray, least_side: int) -> np.ndarray:
-    """In colour, by a whole factor, which keeps its pixels sharp."""
+    """Returns a picture in colour, enlarged by a whole factor to keep its pixels sharp."""
     zoom = -(-least_side // len(picture))
     return fit(picture, len(picture), 3).repeat(zoom, axis=0).repeat(zoom, axis=1)
 

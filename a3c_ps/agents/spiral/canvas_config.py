@@ -21,11 +21,11 @@ from a3c_ps.errors import UsageError, describe
 CANVASES = ("simple", "simple_mnist", "mnist")
 MNIST_URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz"
 _MNIST_SHA256 = "731c5ac602752760c8e48fbffcf8c3b850d9dc2a2aedcf2cc48468fc17b673d1"
-_PATIENCE = 15.0  # Seconds of silence from a server.
-_DIGIT_RADIUS = 1.35 / 28  # Of an MNIST digit's strokes, over its side.
+_DOWNLOAD_TIMEOUT = 15.0  # Seconds of silence from a server.
+_DIGIT_RADIUS = 1.35 / 28  # The radius of an MNIST digit's strokes, as a share of its side.
 
 log = logging.getLogger(__name__)
-_failures: dict[str, UsageError] = {}
+_failures: dict[str, UsageError] = {}  # The prefetches that failed, by URL.
 
 
 class Component(NamedTuple):
@@ -37,7 +37,9 @@ class Component(NamedTuple):
 
 
 class DatasetFacts(NamedTuple):
-    training: int  # Images.
+    """What a run records of its dataset, so that workers know its shapes without the files."""
+
+    training: int  # The number of images, as is `held_out`.
     held_out: int
     side: int
     channels: int
@@ -137,29 +139,32 @@ class CanvasSettings(EnvChoice):
         if self.channels == 2:
             raise UsageError("--channels=2 must be 1 or 3.")
         if self.env == "simple":
-            for refused, flag in (
-                (not self.conditional, "noconditional"),
-                (self.brush, "brush"),
-            ):
-                if refused:
-                    raise UsageError(f"--{flag} is not for --env=simple, which copies stamps.")
+            if not self.conditional:
+                raise UsageError("--noconditional is not for --env=simple, which copies stamps.")
+            if self.brush:
+                raise UsageError("--brush is not for --env=simple, which copies stamps.")
             if 2 * self.stamp_radius >= self.screen_size:
                 raise UsageError(f"--stamp_radius must be below half of {self.screen_size}.")
-        own = f"{math.log(_DIGIT_RADIUS * self.screen_size):.2f}"
-        pressures, sizes = ("0.8,0.5", "0.2,0.7") if self.env == "mnist" else ("0.3", own)
+        digit_size = f"{math.log(_DIGIT_RADIUS * self.screen_size):.2f}"
+        pressures, sizes = ("0.8,0.5", "0.2,0.7") if self.env == "mnist" else ("0.3", digit_size)
         return dataclasses.replace(
             self, pressures=self.pressures or pressures, sizes=self.sizes or sizes
         )
 
     def components(self) -> list[Component]:
-        """In the order in which they are chosen. One with a single value is left out."""
+        """Lists an action's choices in order, leaving out those that have only one value."""
         places, inks = self.location_size**2, len(colours(self.colours or "000000"))
         if self.env == "simple":
             parts = [("colour", inks), ("shape", 2), ("end", places)]
         else:
-            parts = [("jump", 2 * self.jump), ("end", places), ("control", places * self.curve)]
-            parts += [("pressure", len(syntax.numbers(self.pressures or "1")))]
-            parts += [("size", len(syntax.numbers(self.sizes or "0"))), ("colour", inks)]
+            parts = [
+                ("jump", 2 if self.jump else 1),
+                ("end", places),
+                ("control", places if self.curve else 1),
+                ("pressure", len(syntax.numbers(self.pressures or "1"))),
+                ("size", len(syntax.numbers(self.sizes or "0"))),
+                ("colour", inks),
+            ]
         return [Component(name, n, name in ("end", "control")) for name, n in parts if n > 1]
 
 
@@ -168,7 +173,7 @@ def cache_folder() -> Path:
 
 
 def prefetch_mnist(url: str) -> None:
-    """For a process that is about to lose the network. A failure counts only if MNIST is needed."""
+    """Fetches MNIST before a process loses the network. A failure is raised only on later use."""
     try:
         fetch_mnist(url)
     except UsageError as error:
@@ -176,7 +181,10 @@ def prefetch_mnist(url: str) -> None:
 
 
 def fetch_mnist(url: str) -> Path:
-    """Each address has a file of its own in the cache, which appears only when it is whole."""
+    """Returns the path of MNIST, which it downloads once.
+
+    Each URL has a file of its own in the cache, which appears only when it is whole.
+    """
     path = cache_folder() / f"mnist-{hashlib.sha256(url.encode()).hexdigest()[:8]}.npz"
     if path.exists():
         return path
@@ -188,7 +196,7 @@ def fetch_mnist(url: str) -> Path:
 
     def download(url: str, partial: str, _: object) -> None:
         kind = pooch.FTPDownloader if url.startswith("ftp:") else pooch.HTTPDownloader
-        kind(timeout=_PATIENCE)(url, partial, None)
+        kind(timeout=_DOWNLOAD_TIMEOUT)(url, partial, None)
         if not zipfile.is_zipfile(partial):
             raise ValueError("what came is not the whole file")
 

@@ -1,7 +1,4 @@
-"""SPIRAL's settings and presets.
-
-Fits SPIRAL's settings to its canvas, dataset and brush.
-"""
+"""SPIRAL's settings, presets and old flag names, and estimates of the memory that they need."""
 
 import dataclasses
 import math
@@ -67,19 +64,6 @@ SPIRAL_ALIASES: AliasTable = {
 }
 
 
-class PaintingError(Measure):
-    key = name = "mse"
-    title = "Mean squared error on held-out images"
-    episode = "painting"
-
-    def headline(self, row: Row) -> str:
-        return f"mean squared error {row['mse']:.4f}"
-
-    def details(self, row: Row) -> str:
-        shuffled = row["mse_shuffled"] and f", against other targets {row['mse_shuffled']:.4f}"
-        return f"{shuffled or ''}, of a blank canvas {row['mse_blank']:.4f}"
-
-
 _DEFAULT: dict[str, Any] = {
     "max_steps": 1_000_000,
     "learning_rate_schedule": "0:1,1:0.1",
@@ -137,6 +121,23 @@ _REFERENCE: dict[str, Any] = {
     "eval_episodes": 64,
 }
 _RAW_REWARD_SCALE = 0.15  # A critic's scores span about 7 times what l2's do.
+
+
+class PaintingError(Measure):
+    """Measures a run by its paintings' mean squared error on held-out images."""
+
+    key = name = "mse"
+    title = "Mean squared error on held-out images"
+    episode = "painting"
+
+    def headline(self, row: Row) -> str:
+        return f"mean squared error {row['mse']:.4f}"
+
+    def details(self, row: Row) -> str:
+        blank = f", of a blank canvas {row['mse_blank']:.4f}"
+        if not row["mse_shuffled"]:
+            return blank
+        return f", against other targets {row['mse_shuffled']:.4f}{blank}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -223,7 +224,9 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
     gae_lambda: float = setting(0.7, "GAE's lambda; 1: whole returns.", minimum=0, maximum=1)
     vtrace: bool = setting(True, "Correct for the actors' older weights.")
     reward_scale: float = setting(1.0, "Multiplies the rewards learnt from.", above=0)
-    standardize_advantages: bool = setting(True, "Give a batch's advantages mean 0 and spread 1.")
+    standardize_advantages: bool = setting(
+        True, "Give a batch's advantages mean 0 and standard deviation 1."
+    )
     loss_reduction: str = setting("mean", "How the steps' losses combine.", choices=("mean", "sum"))
     value_cost: float = setting(2.0, "The weight of the squared value error.", minimum=0)
     entropy_cost: float = setting(
@@ -286,7 +289,7 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
         ]
 
     def with_input_files(self, logdir: Path) -> Self:
-        from a3c_ps.agents.spiral.canvas import read_inputs
+        from a3c_ps.agents.spiral.canvas import read_inputs  # It loads NumPy and OpenCV.
 
         settings = dataclasses.replace(self, **read_inputs(self)[0])
         _check_sizes(settings)  # The dataset has settled the channels and the held-out images.
@@ -298,7 +301,7 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
         return [(size, self) for size in learners + actor * actors]
 
     def evaluation_size(self, count: int, flag: str) -> Size:
-        """An evaluation compares every one of `count` paintings with every target."""
+        """Estimates an evaluation, which compares each of `count` paintings with every target."""
         return Size("An evaluation", 8 * count * (count + self.screen_size**2), (flag,))
 
     def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
@@ -325,10 +328,12 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
 def role_sizes(settings: SpiralSettings) -> tuple[list[Size], list[Size]]:
     """Estimates what the learners hold between them, and what each actor holds."""
     side, units, parts = settings.screen_size, settings.lstm_size, settings.components()
-    picture, choices = side**2 * (settings.channels or 1), sum(part.size for part in parts)
+    picture = side**2 * (settings.channels or 1)  # Bytes, as is `step` below.
+    choices = sum(part.size for part in parts)
     if settings.network == "small":
         maps = -(-side // max(1, side // settings.location_size))
-        features, activations = 16 * (maps // 2) ** 2, 32 * maps**2
+        features = 16 * (maps // 2) ** 2
+        activations = 32 * maps**2
         outputs = choices
     else:
         features = 32 * (side // 8 - 2) ** 2
@@ -337,10 +342,12 @@ def role_sizes(settings: SpiralSettings) -> tuple[list[Size], list[Size]]:
     weights = units * (features + (7 + len(parts)) * units + outputs)
     noise = 0 if settings.conditional else settings.z_dim
     step = picture + 4 * (activations + 4 * units + choices + noise)
-    shape = ("screen_size", "location_size", "lstm_size", *["z_dim"] * bool(noise))
+    shape: tuple[str, ...] = ("screen_size", "location_size", "lstm_size")
+    if noise:
+        shape += ("z_dim",)
     painter = Size("The policy", weights + 64 * noise, shape, limits.WEIGHTS)
-    episode, batch = ("episode_length", "screen_size"), settings.policy_batch_size
-    length = settings.episode_length
+    episode = ("episode_length", "screen_size")
+    batch, length = settings.policy_batch_size, settings.episode_length
     learners = [
         painter,
         Size("A batch", batch * length * step, ("policy_batch_size", "episode_length", *shape)),
@@ -357,13 +364,16 @@ def role_sizes(settings: SpiralSettings) -> tuple[list[Size], list[Size]]:
 
 
 def _critic_sizes(settings: SpiralSettings, picture: int) -> list[Size]:
-    side, channels, weights, activations = settings.screen_size, 1, 0, picture
+    side, channels = settings.screen_size, 1
+    weights, activations = 0, picture
     for layer in range(settings.disc_layers or int(math.log2(side))):
-        filters, side = settings.disc_dim * 2**layer, -(-side // 2)
+        filters = settings.disc_dim * 2**layer
+        side = -(-side // 2)
         weights += 25 * channels * filters
         activations += side**2 * filters
         channels = filters
-    shape, batch = ("disc_dim", "disc_layers", "screen_size"), settings.disc_batch_size
+    shape = ("disc_dim", "disc_layers", "screen_size")
+    batch = settings.disc_batch_size
     return [
         Size("The critic", weights, shape, limits.WEIGHTS),
         # It scores the paintings, the targets, and their mixtures.

@@ -1,8 +1,6 @@
-"""Reads the images to paint, and holds some out.
+"""Reads the images that SPIRAL paints, from a folder or a file of arrays, and holds some out.
 
-Reads a folder of pictures. A slow one is cached, since a run's start reads it twice.
-
-Reads, fits and lays out pictures: [side, side, channels] arrays of uint8, dark on white.
+A picture is a [side, side, channels] array of uint8, dark on white.
 """
 
 import contextlib
@@ -36,15 +34,23 @@ from a3c_ps.agents.spiral.canvas_config import (
 from a3c_ps.config import limits, syntax
 from a3c_ps.errors import LimitError, UsageError, describe
 
+log = logging.getLogger(__name__)
+
 _CHUNK = 2**24  # Bytes or pixels that are handled at a time.
 _NPY_HEADER_BYTES = 2**14
-_SPLIT = "Save a part of it as a file of its own."
 _IDX_IMAGES = "*images*idx3*"
-_BLACK_BELOW = 32
+_BLACK_BELOW = 32  # Edges darker than this count as a black background.
 _GREY_WITHIN = 16  # JPEG gives a grey picture a little colour.
+_WHITE_FROM = 224
+_SUFFIXES = (".png", ".jpg", ".jpeg")
+_SLOW_SECONDS = 10.0  # A folder that takes this long to read logs its progress, and is cached.
+_SPLIT = "Save a part of it as a file of its own."
+_SHRINK = "Save a smaller copy."
 
 
 class Dataset(NamedTuple):
+    """The targets, split into those to train on and those to evaluate on."""
+
     training: np.ndarray  # [N, side, side, channels] of uint8, dark on white.
     held_out: np.ndarray
     inverted: bool
@@ -56,7 +62,10 @@ class Dataset(NamedTuple):
 
 
 def load_dataset(settings: CanvasSettings) -> Dataset:
-    """The split depends on the files alone, so that runs with other seeds hold the same out."""
+    """Reads, inverts, resizes and splits the images that --dataset names.
+
+    The split depends on the files alone, so runs with other seeds hold the same images out.
+    """
     name = settings.dataset
     path = fetch_mnist(settings.mnist_url) if name.lower() == "mnist" else syntax.expand_path(name)
     try:
@@ -80,24 +89,22 @@ def load_dataset(settings: CanvasSettings) -> Dataset:
     images = images[order[: held + settings.max_images] if settings.max_images else order]
     if images.min() == images.max():
         raise UsageError(f"--dataset={name} has only blank images.")
-    is_grey, inverted = _is_grey(images), settings.invert
-    if inverted is None:  # Drawings on black are; photographs rarely have such edges.
+    is_grey = _is_grey(images)
+    inverted = settings.invert
+    if inverted is None:  # Black edges mean a drawing on black, since photographs rarely have them.
         inverted = is_grey and bool(edge_colour(images[:100]).mean() < _BLACK_BELOW)
-    side, channels = (
-        min(images.shape[1], settings.screen_size),
-        settings.channels or 3 - 2 * is_grey,
-    )
+    side = min(images.shape[1], settings.screen_size)
+    channels = settings.channels or (1 if is_grey else 3)
     _check_size(len(images), side, channels)
-    images = np.stack(
-        [fit(255 - each if inverted else each, side, int(channels)) for each in images]
-    )
+    images = np.stack([fit(255 - each if inverted else each, side, channels) for each in images])
     return Dataset(images[held:], images[:held], inverted)
 
 
 def _read_folder(folder: Path, settings: CanvasSettings) -> np.ndarray:
     if settings.digits:
         raise ValueError("--digits needs labels, and a folder of pictures has none")
-    paths = picture_paths(folder, settings.max_images and settings.held_out + settings.max_images)
+    most = settings.held_out + settings.max_images if settings.max_images else 0
+    paths = picture_paths(folder, most)
     _check_size(len(paths), settings.screen_size, settings.channels or 3)
     images = read_pictures(paths, settings.screen_size)
     if not len(images):
@@ -174,9 +181,9 @@ def _from_npz(file: io.BufferedIOBase) -> tuple[np.ndarray, np.ndarray | None]:
         def first(*wanted: str) -> np.ndarray | None:
             return next((_read_npy(archive, names[name]) for name in wanted if name in names), None)
 
-        images = first(
-            "x_train", "train_images", "images", "x", "arr_0", *[*names] * (len(names) == 1)
-        )
+        images = first("x_train", "train_images", "images", "x", "arr_0")
+        if images is None and len(names) == 1:  # A lone array may have any name.
+            images = first(*names)
         if images is None:
             raise ValueError(f"it needs an array named x_train or images, and has {list(names)}")
         return np.asarray(images), first("y_train", "train_labels", "labels", "y", "arr_1")
@@ -198,7 +205,7 @@ def _from_idx(file: io.BufferedIOBase) -> np.ndarray:
 
 
 def _from_csv(file: io.BufferedIOBase) -> tuple[np.ndarray, np.ndarray | None]:
-    """A row is an image's pixels, maybe with its label first or last. A header may come first."""
+    """Reads one image per row, maybe with its label first or last, and maybe after a header."""
     size = line_ends = 0
     while chunk := file.read(_CHUNK):  # Only reading tells how large a compressed file is.
         size += len(chunk)
@@ -211,10 +218,11 @@ def _from_csv(file: io.BufferedIOBase) -> tuple[np.ndarray, np.ndarray | None]:
     file.seek(0)
     lines = file.read().decode("utf-8-sig").strip().splitlines()
     limits.CSV_ROW.check(max(map(len, lines), default=0), "A row of it")
-    has_header = bool(lines and re.search("[a-df-z]", lines[0], re.IGNORECASE))
-    if not lines[has_header:]:
+    if lines and re.search("[a-df-z]", lines[0], re.IGNORECASE):  # Numbers may hold an e.
+        del lines[0]  # It is a header.
+    if not lines:
         raise ValueError("it has no rows")
-    rows = np.loadtxt(lines[has_header:], np.float32, delimiter=",", quotechar='"', ndmin=2)
+    rows = np.loadtxt(lines, np.float32, delimiter=",", quotechar='"', ndmin=2)
     if math.isqrt(rows.shape[1]) ** 2 == rows.shape[1]:
         return rows, None
     # A corner pixel is nearly always the same, and a label is not.
@@ -225,6 +233,7 @@ def _from_csv(file: io.BufferedIOBase) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def _as_pictures(images: np.ndarray) -> np.ndarray:
+    """Brings flat, channels-first or floating-point images to [N, side, side, C] of uint8."""
     shape = images.shape
     if images.ndim == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:
         images = images.reshape(len(images), *[math.isqrt(shape[1])] * 2)
@@ -240,21 +249,19 @@ def _as_pictures(images: np.ndarray) -> np.ndarray:
         raise ValueError("its pixels must lie from 0 to 1, or from 0 to 255")
     if images.dtype == np.uint8:
         return images
-    scale, result = 255.0 if images.max() <= 1 else 1.0, np.empty(images.shape, np.uint8)
+    scale = 255.0 if images.max() <= 1 else 1.0
+    result = np.empty(images.shape, np.uint8)
     count = max(1, _CHUNK // images[0].size)  # As floats, all at once would take 8 times the room.
     for start in range(0, len(images), count):
         result[start : start + count] = (images[start : start + count] * scale).round()
     return result
 
 
-log = logging.getLogger(__name__)
-
-_SUFFIXES = (".png", ".jpg", ".jpeg")
-_SLOW_SECONDS = 10.0
-
-
 def picture_paths(folder: Path, most: int) -> list[Path]:
-    """At any depth, but not hidden or through a link to a folder. `most` of 0 takes all."""
+    """Finds up to `most` pictures, or with 0 all of them.
+
+    It looks at any depth, but skips hidden names and follows no link to a folder.
+    """
     paths = sorted(
         path
         for path in folder.rglob("*")
@@ -267,13 +274,18 @@ def picture_paths(folder: Path, most: int) -> list[Path]:
 
 
 def read_pictures(paths: list[Path], side: int) -> np.ndarray:
-    """Leaves out, with a warning, those that cannot be read. One that is too large is an error."""
-    versions = [(str(p.absolute()), p.stat().st_size, p.stat().st_mtime_ns) for p in paths]
-    digest = hashlib.sha256(ascii((side, versions)).encode()).hexdigest()
+    """Reads pictures, and warns of those that it cannot read. One that is too large is an error.
+
+    The result of a slow read is cached, since a run's start reads its dataset twice.
+    """
+    file_facts = [(str(p.absolute()), p.stat().st_size, p.stat().st_mtime_ns) for p in paths]
+    digest = hashlib.sha256(ascii((side, file_facts)).encode()).hexdigest()
     cached = cache_folder() / f"pictures-{digest[:16]}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(cached, allow_pickle=False))
-    images, started_at, remarks = [], time.monotonic(), 0
+    images = []
+    started_at = time.monotonic()
+    remarks = 0
     for number, path in enumerate(paths, start=1):
         try:
             images.append(read_picture(path, side))
@@ -294,12 +306,8 @@ def read_pictures(paths: list[Path], side: int) -> np.ndarray:
     return result
 
 
-_WHITE_FROM = 224
-_SHRINK = "Save a smaller copy."
-
-
 def read_picture(path: Path, side: int) -> np.ndarray:
-    """In colour, upright, on white, and padded with its own edge's colour to a square."""
+    """Reads a picture in colour, upright, on white, and padded to a square in its edge's colour."""
     try:
         quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
         with quiet, Image.open(path) as file:
@@ -317,7 +325,7 @@ def read_picture(path: Path, side: int) -> np.ndarray:
     except (OSError, ValueError, SyntaxError) as error:
         cause = getattr(error, "strerror", None) or describe(error)
         raise UsageError(f"{path} cannot be read as an image: {cause}.") from None
-    if _has_white_ink(image):  # On nothing, it would vanish.
+    if _has_white_ink(image):  # It would vanish on a white background, so it is inverted.
         image = image.point([*range(255, -1, -1)] * 3 + [*range(256)])
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     size = [max(1, round(side * each / max(flat.size))) for each in flat.size]
@@ -336,13 +344,14 @@ def _has_white_ink(image: Image.Image) -> bool:
 
 
 def edge_colour(pictures: np.ndarray) -> np.ndarray:
-    """The median over the outermost pixels of one picture or many."""
+    """Returns the median colour of the outermost pixels of one picture or many."""
     rows, columns = pictures[..., (0, -1), :, :], pictures[..., (0, -1), :]
     edges = [each.reshape(-1, pictures.shape[-1]) for each in (rows, columns)]
     return np.asarray(np.median(np.concatenate(edges), axis=0))
 
 
 def fit(picture: np.ndarray, side: int, channels: int) -> np.ndarray:
+    """Resizes a picture, and converts it between grey and colour, as far as is needed."""
     if picture.shape[:2] != (side, side):
         method = cv2.INTER_AREA if side < len(picture) else cv2.INTER_CUBIC
         picture = cv2.resize(picture, (side, side), interpolation=method).reshape(side, side, -1)

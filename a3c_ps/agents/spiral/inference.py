@@ -1,4 +1,4 @@
-"""Painting with a trained policy: in batches, for evaluation, and on one canvas."""
+"""Paints with a policy: in batches for training and evaluation, and on one canvas for users."""
 
 import logging
 from collections.abc import Sequence
@@ -25,11 +25,13 @@ from a3c_ps.rl.returns import score_summary
 from a3c_ps.rundir import files
 
 log = logging.getLogger(__name__)
+
+# The names of the dataset's two parts among the store's constants.
 TRAINING = "images/training"
 HELD_OUT = "images/held_out"
 _BATCH = 64
 _REMARK_EVERY = 10.0
-_STAMPED_TARGETS = 200
+_STAMPED_TARGETS = 200  # How many an evaluation makes up on `simple`, which has no dataset.
 _PAIRS_SHOWN = 48
 
 
@@ -47,6 +49,8 @@ class Paintings(NamedTuple):
 
 
 class Actor:
+    """Paints whole episodes on a batch of canvases, with one forward pass per step."""
+
     def __init__(
         self, settings: SpiralSettings, painter: Painter, images: np.ndarray | None, count: int
     ) -> None:
@@ -71,9 +75,10 @@ class Actor:
         pictures = [np.stack([canvas.canvas for canvas in canvases])]
         noise = painter.draw_noise(count, random)
         actions = np.full((count, painter.width), NO_ACTION, np.int32)
-        state, rows = np.zeros((count, painter.state_size), np.float32), []
+        state = np.zeros((count, painter.state_size), np.float32)
+        rows = []
         for _ in range(settings.episode_length):
-            uniforms = random.random(actions.shape, np.float32) - greedy
+            uniforms = _draw_uniforms(random, actions.shape, greedy)
             seen = PainterInputs(pictures[-1], shown, noise, actions)
             actions, logs, values, state = painter(seen, state, uniforms)
             rewards = [c.step(action)[1] for c, action in zip(canvases, actions, strict=True)]
@@ -92,7 +97,7 @@ class Actor:
 
 
 class PainterPolicy(InferencePolicy):
-    """Its observations are dicts of batches: "canvas", and "target" if it is conditional."""
+    """Acts on dicts of batches, which hold "canvas", and "target" if it is conditional."""
 
     def __init__(self, settings: SpiralSettings, painter: Painter) -> None:
         self._settings, self._painter = settings, painter
@@ -110,7 +115,7 @@ class PainterPolicy(InferencePolicy):
         targets = observations["target"] if self._settings.conditional else canvases
         if self._noise is None:
             self._noise = self._painter.draw_noise(len(canvases), random)
-        uniforms = random.random(self._actions.shape, np.float32) - is_greedy(self._settings)
+        uniforms = _draw_uniforms(random, self._actions.shape, is_greedy(self._settings))
         seen = PainterInputs(canvases, targets, self._noise, self._actions)
         self._actions, _, _, self._state = self._painter(seen, self._state, uniforms)
         return self._actions
@@ -128,6 +133,8 @@ class PainterPolicy(InferencePolicy):
 
 
 class CanvasAdapter(EnvAdapter):
+    """Makes a canvas whose targets are a checkpoint's held-out images."""
+
     def __init__(self, settings: SpiralSettings, tensors: Tensors) -> None:
         self._settings, self._held_out = settings, tensors.get(CONSTANTS + HELD_OUT)
 
@@ -142,7 +149,14 @@ def is_greedy(settings: SpiralSettings) -> bool:
     return settings.conditional if settings.eval_greedy is None else settings.eval_greedy
 
 
+def _draw_uniforms(random: np.random.Generator, shape: tuple[int, ...], greedy: bool) -> np.ndarray:
+    """Draws the samples that pick each choice. Negative ones pick the likeliest."""
+    uniforms = random.random(shape, np.float32)
+    return uniforms - 1 if greedy else uniforms
+
+
 def evaluate(settings: SpiralSettings, painter: Painter, request: EvaluationRequest) -> Row:
+    """Paints the held-out images, and returns their scores and mean squared errors."""
     painter.weights.write(under(weights_of(POLICY), request.tensors))
     actor = Actor(settings, painter, None, _BATCH)
     targets = request.tensors.get(CONSTANTS + HELD_OUT)
@@ -152,7 +166,9 @@ def evaluate(settings: SpiralSettings, painter: Painter, request: EvaluationRequ
         targets = np.stack([canvas.reset(seed=seed)[0]["target"] for seed in range(count)])
     targets = targets[: request.episodes]
     finished: list[np.ndarray] = []
-    scores, started_at, remarks = [], request.clock(), 0
+    scores = []
+    started_at = request.clock()
+    remarks = 0
     for start in range(0, len(targets), _BATCH):
         request.check_cancelled()
         seconds = request.clock() - started_at
@@ -180,7 +196,10 @@ def evaluate(settings: SpiralSettings, painter: Painter, request: EvaluationRequ
 
 
 def _errors(settings: SpiralSettings, targets: np.ndarray, finished: list[np.ndarray]) -> Row:
-    """Mean squared errors at the size in which the targets are kept, with pixels in [0, 1]."""
+    """Returns mean squared errors at the targets' stored size, with pixels in [0, 1].
+
+    An unconditional painting is compared with the image that is nearest to it.
+    """
     real = targets.reshape(len(targets), -1) / 255
     painted = np.stack([fit(each, *targets.shape[2:]).ravel() for each in finished]) / 255
     norms = np.square(painted).sum(axis=1)[:, None] + np.square(real).sum(axis=1)
@@ -194,7 +213,7 @@ def _errors(settings: SpiralSettings, targets: np.ndarray, finished: list[np.nda
 
 
 def _grid(settings: SpiralSettings, targets: np.ndarray, finished: list[np.ndarray]) -> np.ndarray:
-    """The first ones, as they come: each target to the left of its painting."""
+    """Lays out the first paintings, each to the right of its target if it has one."""
     if not settings.conditional:
         return grid([[each] for each in finished[: 2 * _PAIRS_SHOWN]], columns=12)
     shown = (fit(each, *finished[0].shape[1:]) for each in targets[:_PAIRS_SHOWN])

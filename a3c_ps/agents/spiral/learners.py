@@ -1,7 +1,4 @@
-"""Judges paintings, and takes the policy's gradient on them.
-
-Takes the critic's gradient on a replay of finished paintings.
-"""
+"""SPIRAL's two gradients, for the policy and the critic, and the rewards that the critic gives."""
 
 import collections
 
@@ -21,7 +18,7 @@ _ONLY_WHEN_DRAWING = ("control", "pressure", "size", "colour")
 
 
 class RewardModel:
-    """The critic's rewards."""
+    """Rewards paintings by the critic's scores."""
 
     def __init__(self, settings: SpiralSettings, critic: Critic, pictures: tf.TensorSpec) -> None:
         self._settings = settings
@@ -33,7 +30,7 @@ class RewardModel:
         self._score = Compiled(score, pictures, pictures)
 
     def rewards(self, batch: Paintings) -> np.ndarray:
-        """[B, T]"""
+        """Returns [B, T] rewards: each action's gain in score, or the last canvas's score."""
         if self._settings.reward_timing == "last":
             rewards = np.zeros_like(batch.rewards)
             rewards[:, -1] = forward(self._score, batch.canvases[:, -1], batch.targets)
@@ -44,6 +41,8 @@ class RewardModel:
 
 
 class PolicyLearner:
+    """Computes the actor-critic gradient on a batch of whole episodes."""
+
     def __init__(self, settings: SpiralSettings, painter: Painter) -> None:
         self._settings, self._painter = settings, painter
         self._names = [component.name for component in settings.components()]
@@ -72,12 +71,14 @@ class PolicyLearner:
         return gradient.numpy(), dict(zip(_METRICS, metrics.numpy().tolist(), strict=True))
 
     def used(self, actions: np.ndarray) -> np.ndarray:
-        """[B, T, K]: 1 for each choice that is learnt from."""
+        """Returns a [B, T, K] mask, with 1 for each choice that is learnt from."""
         used, names = np.ones(actions.shape, np.float32), self._names
         if self._settings.mask_unused and self._settings.env != "simple":
             draws = np.ones(actions.shape[:2], bool)
             if "jump" in names:
-                draws, used[:, 0, names.index("jump")] = actions[..., names.index("jump")] == 0, 0
+                jump = names.index("jump")
+                draws = actions[..., jump] == 0
+                used[:, 0, jump] = 0  # The first action only moves the pen, whatever it chooses.
             draws[:, 0] = False
             used[..., np.isin(names, _ONLY_WHEN_DRAWING)] = draws[..., None]
         return used
@@ -94,7 +95,10 @@ class PolicyLearner:
         old_values: tf.Tensor,
         rewards: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The last five are [T, B, ...], and `canvases` are T * B."""
+        """Returns the gradient and `_METRICS`.
+
+        `canvases` has T * B rows, and the last five arguments are [T, B, ...].
+        """
         settings, painter, steps = self._settings, self._painter, self._settings.episode_length
         lasts = tf.concat([tf.fill(tf.shape(actions[:1]), NO_ACTION), actions[:-1]], axis=0)
         actions, lasts, used, old_logs = (
@@ -118,7 +122,7 @@ class PolicyLearner:
         gradient = painter.weights.flatten(tf.gradients(total, painter.weights.trainable))
         entropy = tf.reduce_sum(used * made.entropies, axis=1)
         metrics = (policy_loss, value_loss, entropy, tf.abs(log_ratios))
-        return gradient, tf.stack([tf.reduce_mean(term) for term in metrics])
+        return gradient, tf.stack([tf.reduce_mean(metric) for metric in metrics])
 
     def _estimate(
         self,
@@ -127,13 +131,14 @@ class PolicyLearner:
         values: np.ndarray,
         log_ratios: np.ndarray,
     ) -> np.ndarray:
-        """It runs within the graph, which saves a second forward pass."""
-        settings, ratios = self._settings, np.ones_like(rewards)
+        """Returns advantages and returns. It runs within the graph, to save a forward pass."""
+        settings = self._settings
         if settings.vtrace:
             values = values.reshape(rewards.shape)
             ratios = np.exp(np.minimum(log_ratios, 0)).reshape(rewards.shape)
         else:
             values = old_values
+            ratios = np.ones_like(rewards)
         ends = np.zeros(rewards.shape, bool)
         ends[-1] = True
         following = np.roll(values, -1, axis=0)
@@ -146,6 +151,8 @@ class PolicyLearner:
 
 
 class CriticLearner:
+    """Computes the critic's WGAN-GP gradient on a replay of finished paintings."""
+
     def __init__(self, settings: SpiralSettings, critic: Critic, pictures: tf.TensorSpec) -> None:
         self._settings, self._critic = settings, critic
         capacity = settings.buffer_batch_num * settings.disc_batch_size

@@ -1,8 +1,6 @@
-"""How a painter sees a canvas and points at a place on it, in two sizes.
+"""SPIRAL's networks: the policy with its two encoders, and the critic.
 
-SPIRAL's policy: recurrent over strokes, and choosing each stroke's components in turn.
-
-SPIRAL's discriminator: a Wasserstein critic, which scores real pictures above paintings.
+N counts canvases, and K the components of an action.
 """
 
 import math
@@ -20,31 +18,176 @@ from a3c_ps.networks.layers import HIDDEN_GAIN, Initializers, Weights
 from a3c_ps.rl.distributions import Categorical
 from a3c_ps.tf_compat import Compiled, forward
 
+NO_ACTION = -1  # Stands for the last action before an episode's first.
+_CODE = 16  # The size of the embedding of one choice.
 _LOGITS_GAIN = 0.01
-_REACHES = (0.1, 0.25)  # Of the bumps around a point, over the canvas's side.
+_REACHES = (0.1, 0.25)  # The widths of the bumps around a point, as shares of the canvas's side.
 
 
-def mlp(size: int, initial: Initializers, name: str) -> keras.Sequential:
-    layers = []
-    for i, width in enumerate((64, 64, size)):
-        layers += [initial.dense(width, HIDDEN_GAIN, f"{name}_{i}"), keras.layers.ReLU()]
-    return keras.Sequential(layers)
+class PainterInputs(NamedTuple):
+    """What the policy decides on, for N canvases."""
+
+    canvases: tf.Tensor  # [N, side, side, C] of uint8.
+    targets: tf.Tensor  # The same. An unconditional policy ignores them.
+    noise: tf.Tensor  # [N, z_dim], which a conditional one ignores.
+    last_actions: tf.Tensor  # [N, K]; `NO_ACTION` at the start.
 
 
-def _convolution(
-    initial: Initializers, name: str, filters: int, size: int, stride: int = 1, **options: object
-) -> keras.layers.Layer:
-    kind = keras.layers.Conv2DTranspose if options.pop("up", False) else keras.layers.Conv2D
-    gain = HIDDEN_GAIN if options.setdefault("activation", "relu") else _LOGITS_GAIN
-    options.setdefault("padding", "same")
-    return kind(filters, size, stride, kernel_initializer=initial(gain), name=name, **options)
+class Decisions(NamedTuple):
+    """What the policy makes of N canvases."""
+
+    actions: tf.Tensor  # [N, K]
+    log_probabilities: tf.Tensor  # [N, K]
+    entropies: tf.Tensor  # [N, K]
+    values: tf.Tensor  # [N]
+
+
+class Painter:
+    """A local copy of the policy that takes and gives NumPy arrays."""
+
+    def __init__(self, settings: SpiralSettings, random: np.random.Generator | None = None) -> None:
+        self.model = PainterModel(settings, Initializers("orthogonal", random))
+        self.state_size = 2 * settings.lstm_size
+        self.width = len(settings.components())  # K
+        side = settings.screen_size
+        self.pictures = tf.TensorSpec((None, side, side, settings.channels), tf.uint8)
+        self.signature = (
+            tf.TensorSpec(self.pictures.shape, tf.uint8, "canvases"),
+            tf.TensorSpec(self.pictures.shape, tf.uint8, "targets"),
+            tf.TensorSpec((None, settings.z_dim), name="noise"),
+            tf.TensorSpec((None, self.width), tf.int32, "last_actions"),
+            tf.TensorSpec((None, self.state_size), name="state"),
+            tf.TensorSpec((None, self.width), name="dice"),  # The uniform samples.
+        )
+        self._z_dim = settings.z_dim
+        self.step = Compiled(self._step_op, *self.signature)
+        self._step_op(*(tf.zeros((2, *each.shape[1:]), each.dtype) for each in self.signature))
+        self.weights = Weights({"": self.model})
+
+    def __call__(
+        self, seen: PainterInputs, state: np.ndarray, uniforms: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Returns actions, their log-probabilities, values and the next state.
+
+        `uniforms` is [N, K]. A sample in [0, 1) draws a choice, and a negative one takes the
+        likeliest.
+        """
+        rows = forward(self.step, *seen, state, uniforms)
+        actions, logs, values, state = np.split(
+            rows, np.cumsum([self.width, self.width, 1]), axis=1
+        )
+        return actions.astype(np.int32), logs, values[:, 0], state
+
+    def draw_noise(self, count: int, random: np.random.Generator) -> np.ndarray:
+        return random.uniform(-0.5, 0.5, (count, self._z_dim)).astype(np.float32)
+
+    def decide_op(
+        self, seen: PainterInputs, state: tf.Tensor, uniforms: tf.Tensor
+    ) -> tuple[Decisions, tf.Tensor]:
+        def choose(k: int, policy: Categorical) -> tf.Tensor:
+            own = uniforms[:, k, None]
+            return tf.cast(tf.where(own < 0, policy.mode(), policy.quantile(own))[:, 0], tf.int32)
+
+        return self.model.run(seen, state, 1, choose)
+
+    def _step_op(self, *inputs: tf.Tensor) -> tf.Tensor:
+        *seen, state, uniforms = inputs
+        made, state = self.decide_op(PainterInputs(*seen), state, uniforms)
+        parts = [tf.cast(made.actions, tf.float32), made.log_probabilities, made.values[:, None]]
+        return tf.concat([*parts, state], axis=1)
+
+
+class PainterModel(keras.Model):
+    """The policy. It is recurrent over strokes, and chooses each stroke's components in turn."""
+
+    def __init__(self, settings: SpiralSettings, initial: Initializers) -> None:
+        super().__init__(name="painter")
+        self._settings, self._components = settings, tuple(settings.components())
+        size, parts = settings.lstm_size, self._components
+        encoder_class = SmallEncoder if settings.network == "small" else ResnetEncoder
+        self.encoder = encoder_class(settings, initial)
+        if settings.embed_actions:
+            self.codes = {
+                each.name: keras.layers.Embedding(
+                    each.size + 1, _CODE, initial(1.0), name=f"{each.name}_code"
+                )
+                for each in parts
+            }
+        else:
+            self.codes = {role: mlp(_CODE, initial, role) for role in ("last_code", "choice_code")}
+        self.from_noise = None if settings.conditional else mlp(size, initial, "noise")
+        self.core = keras.layers.LSTMCell(
+            size, kernel_initializer=initial(1.0), recurrent_initializer=initial(1.0), name="lstm"
+        )
+        self.value = initial.dense(1, 1.0, "value")
+        self.heads = {
+            c.name: initial.dense(c.size, 0.01, c.name) for c in parts if not c.is_location
+        }
+        self.merges = {
+            c.name: initial.dense(size, HIDDEN_GAIN, f"after_{c.name}") for c in parts[:-1]
+        }
+
+    def run(
+        self,
+        seen: PainterInputs,
+        state: tf.Tensor,
+        steps: int,
+        choose: Callable[[int, Categorical], tf.Tensor],
+    ) -> tuple[Decisions, tf.Tensor]:
+        """Runs `steps` steps of B canvases, as steps * B rows. Also returns the next state.
+
+        `choose` takes a component's place and its distribution, and returns the choices.
+        """
+        parts, lasts = self._components, tf.unstack(seen.last_actions, axis=1)
+        pictures = signed(seen.canvases)
+        if self.from_noise is None:
+            pictures = tf.concat([pictures, signed(seen.targets)], axis=3)
+        codes = [self._code("last_code", c, last) for c, last in zip(parts, lasts, strict=True)]
+        pen = end = self._place(lasts[[each.name for each in parts].index("end")])
+        features, maps = self.encoder.look(pictures, tf.concat(codes, axis=1), pen)
+        if self.from_noise is not None:
+            features += self.from_noise(seen.noise)
+        memory = tf.split(state, 2, axis=1)
+        outputs = []
+        for row in tf.split(features, steps):
+            output, memory = self.core(row, memory)
+            outputs.append(output)
+        output = tf.concat(outputs, axis=0)
+        hidden = tf.nn.relu(output)
+        columns = []
+        for k, part in enumerate(parts):
+            if part.is_location:
+                logits = self.encoder.point(part.name, hidden, maps, pen, end)
+            else:
+                logits = self.heads[part.name](hidden)
+            policy = Categorical(DiscreteActions((part.size,)), logits)
+            choice = choose(k, policy)
+            columns.append((choice, policy.log_probability(choice[:, None]), policy.entropy()))
+            if part.name == "end":
+                end = self._place(choice)
+            if part.name in self.merges:
+                code = self._code("choice_code", part, choice)
+                hidden = tf.nn.relu(self.merges[part.name](tf.concat([hidden, code], axis=1)))
+        actions, logs, entropies = (tf.stack(each, axis=1) for each in zip(*columns, strict=True))
+        return Decisions(actions, logs, entropies, self.value(output)[:, 0]), tf.concat(memory, 1)
+
+    def _code(self, role: str, part: Component, choice: tf.Tensor) -> tf.Tensor:
+        if self._settings.embed_actions:
+            return self.codes[part.name](choice + 1)
+        return self.codes[role](tf.cast(choice, tf.float32)[:, None])
+
+    def _place(self, index: tf.Tensor) -> tf.Tensor:
+        """Returns grid points as [N, 2] in [0, 1], or far off the canvas for `NO_ACTION`."""
+        side = self._settings.location_size
+        place = tf.cast(tf.stack([index % side, index // side], axis=1), tf.float32) / (side - 1)
+        return tf.where(index[:, None] == NO_ACTION, -9.0, place)
 
 
 class SmallEncoder(keras.layers.Layer):
     """Scores each grid point by the features there, so what it learns holds at every place."""
 
     def __init__(self, settings: SpiralSettings, initial: Initializers) -> None:
-        super().__init__(name="sight")
+        super().__init__(name="sight")  # The encoder's name in checkpoints.
         self._side, self._grid = settings.screen_size, settings.location_size
         stride = max(1, self._side // self._grid)
         self.first = _convolution(initial, "conv_0", 16, stride + 2, stride)
@@ -73,7 +216,7 @@ class SmallEncoder(keras.layers.Layer):
     def point(
         self, name: str, state: tf.Tensor, maps: tf.Tensor, pen: tf.Tensor, end: tf.Tensor
     ) -> tf.Tensor:
-        """Logits over the grid. `pen` and `end` are [N, 2] in [0, 1], and equal at first."""
+        """Returns logits over the grid. `pen` and `end` are [N, 2] in [0, 1], at first equal."""
         points = (end, (pen + end) / 2)
         bumps = [self._bump(point, self._grid, reach) for point in points for reach in _REACHES]
         bumps = tf.reshape(tf.stack(bumps, axis=1), (-1, len(bumps), self._grid**2))
@@ -85,12 +228,14 @@ class SmallEncoder(keras.layers.Layer):
 
     @staticmethod
     def _bump(points: tf.Tensor, side: int, reach: float) -> tf.Tensor:
-        """[N, side, side]"""
+        """Returns [N, side, side] maps, each with a Gaussian bump around its point."""
         along = tf.exp(-tf.square((tf.linspace(0.0, 1.0, side) - points[..., None]) / reach))
         return along[:, 1, :, None] * along[:, 0, None, :]
 
 
 class _Residual(keras.layers.Layer):
+    """Two convolutions with a skip connection."""
+
     def __init__(self, initial: Initializers, name: str) -> None:
         super().__init__(name=name)
         self.first = _convolution(initial, f"{name}_a", 32, 3)
@@ -101,7 +246,7 @@ class _Residual(keras.layers.Layer):
 
 
 class ResnetEncoder(keras.layers.Layer):
-    """As in Ganin et al. 2018. It has `SmallSight`'s methods."""
+    """The encoder and location decoders of Ganin et al. 2018, with `SmallEncoder`'s methods."""
 
     def __init__(self, settings: SpiralSettings, initial: Initializers) -> None:
         super().__init__(name="sight")
@@ -137,170 +282,15 @@ class ResnetEncoder(keras.layers.Layer):
         return self.decoders[name](state)
 
 
-_CODE = 16  # Numbers that stand for one choice.
-NO_ACTION = -1
-
-
-class PainterInputs(NamedTuple):
-    """What the policy decides on, for N canvases."""
-
-    canvases: tf.Tensor  # [N, side, side, C] of uint8.
-    targets: tf.Tensor  # The same. An unconditional policy ignores them.
-    noise: tf.Tensor  # [N, z_dim], which a conditional one ignores.
-    last_actions: tf.Tensor  # [N, K]; `NO_ACTION` at the start.
-
-
-class Decisions(NamedTuple):
-    actions: tf.Tensor  # [N, K]
-    log_probabilities: tf.Tensor  # [N, K]
-    entropies: tf.Tensor  # [N, K]
-    values: tf.Tensor  # [N]
-
-
-def signed(pictures: tf.Tensor) -> tf.Tensor:
-    """From bytes to [-1, 1]."""
-    return tf.cast(pictures, tf.float32) / 127.5 - 1
-
-
-class PainterModel(keras.Model):
-    def __init__(self, settings: SpiralSettings, initial: Initializers) -> None:
-        super().__init__(name="painter")
-        self._settings, self._components = settings, tuple(settings.components())
-        size, parts = settings.lstm_size, self._components
-        self.encoder = (SmallEncoder if settings.network == "small" else ResnetEncoder)(
-            settings, initial
-        )
-        if settings.embed_actions:
-            self.codes = {
-                each.name: keras.layers.Embedding(
-                    each.size + 1, _CODE, initial(1.0), name=f"{each.name}_code"
-                )
-                for each in parts
-            }
-        else:
-            self.codes = {role: mlp(_CODE, initial, role) for role in ("last_code", "choice_code")}
-        self.from_noise = None if settings.conditional else mlp(size, initial, "noise")
-        self.core = keras.layers.LSTMCell(
-            size, kernel_initializer=initial(1.0), recurrent_initializer=initial(1.0), name="lstm"
-        )
-        self.value = initial.dense(1, 1.0, "value")
-        self.heads = {
-            c.name: initial.dense(c.size, 0.01, c.name) for c in parts if not c.is_location
-        }
-        self.merges = {
-            c.name: initial.dense(size, HIDDEN_GAIN, f"after_{c.name}") for c in parts[:-1]
-        }
-
-    def run(
-        self,
-        seen: PainterInputs,
-        state: tf.Tensor,
-        steps: int,
-        choose: Callable[[int, Categorical], tf.Tensor],
-    ) -> tuple[Decisions, tf.Tensor]:
-        """`steps` steps of B canvases, as steps * B rows. Also returns the next [B, ...] state.
-
-        `choose` takes a component's place and its distribution, and returns the choices.
-        """
-        parts, lasts = self._components, tf.unstack(seen.last_actions, axis=1)
-        pictures = signed(seen.canvases)
-        if self.from_noise is None:
-            pictures = tf.concat([pictures, signed(seen.targets)], axis=3)
-        codes = [self._code("last_code", c, last) for c, last in zip(parts, lasts, strict=True)]
-        pen = end = self._place(lasts[[each.name for each in parts].index("end")])
-        features, maps = self.encoder.look(pictures, tf.concat(codes, axis=1), pen)
-        if self.from_noise is not None:
-            features += self.from_noise(seen.noise)
-        outputs, memory = [], tf.split(state, 2, axis=1)
-        for row in tf.split(features, steps):
-            output, memory = self.core(row, memory)
-            outputs.append(output)
-        output = tf.concat(outputs, axis=0)
-        hidden, columns = tf.nn.relu(output), []
-        for k, part in enumerate(parts):
-            if part.is_location:
-                logits = self.encoder.point(part.name, hidden, maps, pen, end)
-            else:
-                logits = self.heads[part.name](hidden)
-            policy = Categorical(DiscreteActions((part.size,)), logits)
-            choice = choose(k, policy)
-            columns.append((choice, policy.log_probability(choice[:, None]), policy.entropy()))
-            end = self._place(choice) if part.name == "end" else end
-            if part.name in self.merges:
-                code = self._code("choice_code", part, choice)
-                hidden = tf.nn.relu(self.merges[part.name](tf.concat([hidden, code], axis=1)))
-        actions, logs, entropies = (tf.stack(each, axis=1) for each in zip(*columns, strict=True))
-        return Decisions(actions, logs, entropies, self.value(output)[:, 0]), tf.concat(memory, 1)
-
-    def _code(self, role: str, part: Component, choice: tf.Tensor) -> tf.Tensor:
-        if self._settings.embed_actions:
-            return self.codes[part.name](choice + 1)
-        return self.codes[role](tf.cast(choice, tf.float32)[:, None])
-
-    def _place(self, index: tf.Tensor) -> tf.Tensor:
-        """[N, 2] in [0, 1]; far off the canvas for `NO_ACTION`."""
-        side = self._settings.location_size
-        place = tf.cast(tf.stack([index % side, index // side], axis=1), tf.float32) / (side - 1)
-        return tf.where(index[:, None] == NO_ACTION, -9.0, place)
-
-
-class Painter:
-    """A local copy of the policy that takes and gives NumPy arrays."""
-
-    def __init__(self, settings: SpiralSettings, random: np.random.Generator | None = None) -> None:
-        self.model = PainterModel(settings, Initializers("orthogonal", random))
-        self.state_size, self.width = 2 * settings.lstm_size, len(settings.components())
-        side = settings.screen_size
-        self.pictures = tf.TensorSpec((None, side, side, settings.channels), tf.uint8)
-        self.signature = (
-            tf.TensorSpec(self.pictures.shape, tf.uint8, "canvases"),
-            tf.TensorSpec(self.pictures.shape, tf.uint8, "targets"),
-            tf.TensorSpec((None, settings.z_dim), name="noise"),
-            tf.TensorSpec((None, self.width), tf.int32, "last_actions"),
-            tf.TensorSpec((None, self.state_size), name="state"),
-            tf.TensorSpec((None, self.width), name="dice"),
-        )
-        self._z_dim = settings.z_dim
-        self.step = Compiled(self._step_op, *self.signature)
-        self._step_op(*(tf.zeros((2, *each.shape[1:]), each.dtype) for each in self.signature))
-        self.weights = Weights({"": self.model})
-
-    def __call__(
-        self, seen: PainterInputs, state: np.ndarray, uniforms: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Actions, their log-probabilities, values and the next state.
-
-        `dice` is [N, K], uniform in [0, 1); or negative, for the likeliest choice.
-        """
-        rows = forward(self.step, *seen, state, uniforms)
-        actions, logs, values, state = np.split(
-            rows, np.cumsum([self.width, self.width, 1]), axis=1
-        )
-        return actions.astype(np.int32), logs, values[:, 0], state
-
-    def draw_noise(self, count: int, random: np.random.Generator) -> np.ndarray:
-        return random.uniform(-0.5, 0.5, (count, self._z_dim)).astype(np.float32)
-
-    def decide_op(
-        self, seen: PainterInputs, state: tf.Tensor, uniforms: tf.Tensor
-    ) -> tuple[Decisions, tf.Tensor]:
-        def choose(k: int, policy: Categorical) -> tf.Tensor:
-            own = uniforms[:, k, None]
-            return tf.cast(tf.where(own < 0, policy.mode(), policy.quantile(own))[:, 0], tf.int32)
-
-        return self.model.run(seen, state, 1, choose)
-
-    def _step_op(self, *inputs: tf.Tensor) -> tf.Tensor:
-        *seen, state, uniforms = inputs
-        made, state = self.decide_op(PainterInputs(*seen), state, uniforms)
-        parts = [tf.cast(made.actions, tf.float32), made.log_probabilities, made.values[:, None]]
-        return tf.concat([*parts, state], axis=1)
-
-
 class Critic:
+    """The discriminator: a Wasserstein critic, which scores real pictures above paintings."""
+
     def __init__(self, settings: SpiralSettings, random: np.random.Generator | None = None) -> None:
-        self._conditional, initial = settings.conditional, Initializers("glorot", random)
-        side, channels = settings.screen_size, (settings.channels or 1) * (1 + self._conditional)
+        self._conditional = settings.conditional
+        initial = Initializers("glorot", random)
+        side, channels = settings.screen_size, settings.channels or 1
+        if self._conditional:
+            channels *= 2
         x = inputs = keras.Input((side, side, channels))
         for i in range(settings.disc_layers or int(math.log2(side))):
             filters = settings.disc_dim * 2**i
@@ -315,8 +305,29 @@ class Critic:
         self.weights = Weights({"": self._model})
 
     def inputs(self, pictures: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        """From bytes. A conditional critic sees each picture together with its target."""
+        """Turns bytes into inputs. A conditional critic sees each picture with its target."""
         return signed(tf.concat([pictures, targets], axis=3) if self._conditional else pictures)
 
     def scores(self, inputs: tf.Tensor) -> tf.Tensor:
         return self._model.call(inputs)[:, 0]
+
+
+def signed(pictures: tf.Tensor) -> tf.Tensor:
+    """Maps bytes to [-1, 1]."""
+    return tf.cast(pictures, tf.float32) / 127.5 - 1
+
+
+def mlp(size: int, initial: Initializers, name: str) -> keras.Sequential:
+    layers = []
+    for i, width in enumerate((64, 64, size)):
+        layers += [initial.dense(width, HIDDEN_GAIN, f"{name}_{i}"), keras.layers.ReLU()]
+    return keras.Sequential(layers)
+
+
+def _convolution(
+    initial: Initializers, name: str, filters: int, size: int, stride: int = 1, **options: object
+) -> keras.layers.Layer:
+    kind = keras.layers.Conv2DTranspose if options.pop("up", False) else keras.layers.Conv2D
+    gain = HIDDEN_GAIN if options.setdefault("activation", "relu") else _LOGITS_GAIN
+    options.setdefault("padding", "same")
+    return kind(filters, size, stride, kernel_initializer=initial(gain), name=name, **options)

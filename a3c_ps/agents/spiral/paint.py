@@ -1,4 +1,4 @@
-"""The files that show paintings: those of `a3c-ps paint`, and an evaluation's grid."""
+"""Makes the files that show paintings: those of `a3c-ps paint`, and an evaluation's grid."""
 
 import io
 import json
@@ -41,7 +41,8 @@ def paint(
     frames = [canvas.canvas]
     for _ in range(canvas.settings.episode_length):
         observation, *_ = canvas.step(policy.act(observation, random))
-        frames += [canvas.canvas] * (len(canvas.marks) >= len(frames))
+        if len(canvas.marks) >= len(frames):  # This action has left a mark.
+            frames.append(canvas.canvas)
 
     times = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [_LAST_MILLISECONDS]
     side = canvas.settings.screen_size
@@ -64,6 +65,7 @@ def output_paths(output: str, source: Path | None) -> list[Path]:
 
 
 def read_target(source: Path, settings: SpiralSettings, invert: bool | None) -> np.ndarray:
+    """Reads the picture to paint. By default a dark one is inverted if the run's data were."""
     target = read_picture(source, settings.screen_size)
     if invert is None:
         swapped = (
@@ -76,7 +78,7 @@ def read_target(source: Path, settings: SpiralSettings, invert: bool | None) -> 
 
 
 def grid(cells: Sequence[Sequence[np.ndarray]], columns: int) -> np.ndarray:
-    """The pictures of a cell stand side by side."""
+    """Lays out cells in rows. The pictures of a cell stand side by side."""
     joined = [np.hstack([enlarged(picture, _CELL) for picture in cell]) for cell in cells]
     joined += [np.full_like(joined[0], 255)] * (-len(joined) % columns)
     margins = ((_GAP // 2,) * 2, (_GAP // 2,) * 2, (0, 0))
@@ -85,10 +87,10 @@ def grid(cells: Sequence[Sequence[np.ndarray]], columns: int) -> np.ndarray:
 
 
 def png(picture: np.ndarray) -> bytes:
+    if picture.shape[2] == 1:
+        picture = fit(picture, len(picture), 3)
     buffer = io.BytesIO()
-    Image.fromarray(fit(picture, len(picture), 3) if picture.shape[2] == 1 else picture).save(
-        buffer, "PNG"
-    )
+    Image.fromarray(picture).save(buffer, "PNG")
     return buffer.getvalue()
 
 
