@@ -1,9 +1,6 @@
-"""Where shared variables live. The store is written once, against this interface.
+"""The store's two backends: this process alone, or the ps tasks of a cluster.
 
-The store's home on ps tasks, placed by `ParameterServerStrategy`.
-
-Nothing is scheduled through `ClusterCoordinator`: each task is a client of the ps tasks alone, so
-any other task may die or join without this one noticing.
+The rest of the store is written once, against `StoreBackend`.
 """
 
 import abc
@@ -20,6 +17,7 @@ from a3c_ps.errors import StoreError, describe
 from a3c_ps.tf_compat import Compiled, as_array, keep_all_functions, output_structure, variable_for
 
 CONTAINER = "a3c-ps"  # TensorFlow allows no underscore here.
+Watch = Callable[[str], contextlib.AbstractContextManager[object]]
 
 
 class StoreBackend(abc.ABC):
@@ -30,7 +28,7 @@ class StoreBackend(abc.ABC):
 
     @abc.abstractmethod
     def variable(self, shard: int, name: str, shape: Sequence[int], dtype: tf.DType) -> Any:
-        """The one variable of that name, for every task that asks. Its first value is undefined."""
+        """Returns the same variable to all tasks that name it. Its first value is undefined."""
 
     @abc.abstractmethod
     def on(self, shard: int) -> contextlib.AbstractContextManager[object]:
@@ -79,17 +77,25 @@ class LocalBackend(StoreBackend):
         return call
 
 
-Watch = Callable[[str], contextlib.AbstractContextManager[object]]
-
-
 class RemoteBackend(StoreBackend):
+    """One shard on each ps task, placed by `ParameterServerStrategy`.
+
+    Nothing is scheduled through `ClusterCoordinator`, under which Python runs on the chief, work
+    cannot be pinned to a worker, and one lost worker keeps others from joining. Each task is a
+    client of the ps tasks alone, so any other task may die or join without this one noticing.
+
+    A killed ps raises `UnavailableError`, and a restarted one `AbortedError`. Both become
+    `StoreError`, after which the process must end: an old handle would crash it once it had
+    reconnected. A frozen ps raises nothing, and calls to it just block.
+    """
+
     container = CONTAINER
 
     def __init__(self, addresses: Sequence[str], watch: Watch = contextlib.nullcontext) -> None:
-        """Connects; at most once per process. Blocks until every ps answers.
+        """Connects, which a process may do only once. Blocks until every ps answers.
 
         Args:
-            addresses: of the ps tasks, in order.
+            addresses: those of the ps tasks, in order.
             watch: is entered around every call, with the callee's name. Calls have no deadline,
                 and a blocked one can hold the GIL, so only another process can time them out.
         """
@@ -130,7 +136,7 @@ class RemoteBackend(StoreBackend):
     def function(
         self, shard: int, body: Callable[..., Any], *signature: tf.TensorSpec, halved: bool = False
     ) -> Callable[..., Any]:
-        """One request and one response, with the tensors inside them.
+        """Makes each call one request and one response, with the tensors inside them.
 
         Calling `body` under the ps's device would cost a request per argument and per result, and
         the ps would keep 2 kB for good for each result that is fetched.
@@ -156,7 +162,8 @@ class RemoteBackend(StoreBackend):
         remote = Compiled(on_ps, tf.TensorSpec((), tf.bool), *sent)
 
         def send(*arguments: tf.Tensor) -> list[tf.Tensor]:
-            target, types = self._anchors[shard].device, [o.dtype for o in remote.concrete.outputs]
+            target = self._anchors[shard].device
+            types = [output.dtype for output in remote.concrete.outputs]
             results = tf.raw_ops.RemoteCall(
                 target=target, args=[True, *_cast(arguments, sent)], Tout=types, f=remote.concrete
             )
@@ -173,7 +180,10 @@ class RemoteBackend(StoreBackend):
         return call
 
     def _named(self, name: str, shape: Sequence[int], dtype: tf.DType, beside: Any = None) -> Any:
-        """Eager variables are anonymous; a shared name makes all tasks find the same one."""
+        """Makes a variable with a shared name, so that all tasks find the same one.
+
+        An ordinary eager variable is anonymous.
+        """
 
         def create(*_: object, **__: object) -> Any:
             lookup = functools.partial(
@@ -204,7 +214,11 @@ class RemoteBackend(StoreBackend):
 
 
 def _on_the_wire(specs: Sequence[Any], floats: tf.DType) -> list[tf.TensorSpec]:
-    """Single numbers, such as a learning rate, stay whole. What a ps reads has an unknown rank."""
+    """Returns the specs with float32 arrays as `floats`.
+
+    Scalars, such as a learning rate, keep their precision. The test is for a rank other than 0,
+    since what a ps reads has an unknown rank.
+    """
     return [
         tf.TensorSpec(s.shape, floats if s.dtype == tf.float32 and s.shape.rank != 0 else s.dtype)
         for s in specs

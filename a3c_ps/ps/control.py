@@ -1,8 +1,8 @@
-"""What a ps says about itself, and how talking to one fails. No TensorFlow here.
+"""What tasks tell each other through the ps tasks: phases, identities, notes and reports.
 
-What tasks tell each other through the ps tasks: phases, identities, notes and reports.
-
-Pieces of the graphs that run on a ps.
+It also has the graph pieces for conditions and queues that the rest of the store shares. No call
+waits on the ps: a blocked call holds one of its threads, queues have no timeout, and a mutex that
+is held across calls outlives a dead holder by 600 s.
 """
 
 import enum
@@ -20,43 +20,6 @@ from a3c_ps.ps.backends import StoreBackend
 if TYPE_CHECKING:
     from a3c_ps.ps.layout import Layout
     from a3c_ps.ps.store import Store
-
-
-class Phase(enum.IntEnum):
-    """Set by the chief. A ps serves one generation: it never returns to BLANK."""
-
-    BLANK = 0
-    LOADING = 1  # Stamped with a generation, and being filled.
-    READY = 2  # The only phase in which pushes are applied.
-    PAUSED = 3  # Held still: for a last checkpoint, or while an essential worker is away.
-    RETIRED = 4  # To be replaced by a new process.
-    FINISHED = 5
-    FAILED = 6
-
-
-class PsState(NamedTuple):
-    phase: Phase
-    generation: int
-    leaving: bool  # It got SIGTERM, and waits for the chief to save and retire it.
-    pushes_in_flight: int  # Those that have begun, and may still be applied despite a pause.
-    chief_beats: int
-
-
-def one_generation(states: list[PsState], *phases: Phase) -> bool:
-    """Whether all shards belong together, and each is in one of the phases."""
-    return len({s.generation for s in states}) == 1 and all(s.phase in phases for s in states)
-
-
-class Reply:
-    """What shard 0 answers to every report. Raises if the task has been replaced."""
-
-    def __init__(self, row: Any) -> None:
-        # `rejoins` counts the clients that took an earlier one's name.
-        phase, self.steps, self.updates, self.config_version, self.rejoins, holds = map(int, row)
-        self.phase = Phase(phase)
-        if not holds:
-            raise ReplacedError
-
 
 Outputs = TypeVar("Outputs")
 
@@ -78,6 +41,44 @@ TEXTS = ("identity", "config", "notes")
 _REPORT_CAPACITY = 100_000  # Beyond this, with the chief away, new reports are dropped.
 _NUMBER = tf.TensorSpec((), tf.int64)
 _TEXT = tf.TensorSpec((), tf.string)
+
+
+class Phase(enum.IntEnum):
+    """A ps's stage, as the chief sets it. It serves one generation, and never returns to BLANK."""
+
+    BLANK = 0
+    LOADING = 1  # It has a generation id, and is being filled.
+    READY = 2  # The only phase in which pushes are applied.
+    PAUSED = 3  # Held still: for a last checkpoint, or while an essential worker is away.
+    RETIRED = 4  # To be replaced by a new process.
+    FINISHED = 5
+    FAILED = 6
+
+
+class PsState(NamedTuple):
+    """What a ps says about itself."""
+
+    phase: Phase
+    generation: int
+    leaving: bool  # It got SIGTERM, and waits for the chief to save and retire it.
+    pushes_in_flight: int  # Those that have begun, and may still be applied despite a pause.
+    chief_beats: int
+
+
+def one_generation(states: list[PsState], *phases: Phase) -> bool:
+    """Tells whether all shards have the same generation id, and each is in one of the phases."""
+    return len({s.generation for s in states}) == 1 and all(s.phase in phases for s in states)
+
+
+class Reply:
+    """What shard 0 answers to every report. Raises if the task has been replaced."""
+
+    def __init__(self, row: Any) -> None:
+        # `rejoins` counts the clients that took an earlier one's name.
+        phase, self.steps, self.updates, self.config_version, self.rejoins, holds = map(int, row)
+        self.phase = Phase(phase)
+        if not holds:
+            raise ReplacedError
 
 
 class Control:
@@ -102,18 +103,18 @@ class Control:
         self._collect = backend.function(0, self._collect_op, _TEXT)
 
     def has_started(self) -> bool:
-        """A ps opens its port a moment before it has made its variables."""
+        """Tells whether every ps has made its variables. It opens its port a moment before."""
         return all(call() for call in self._has_started)
 
     def states(self, as_chief: bool = False) -> list[PsState]:
-        """The chief's asking is also its sign of life to each ps."""
+        """Returns each ps's state. With `as_chief`, the call is also the chief's heartbeat."""
         rows = [call(int(as_chief)) for call in self._state]
         return [
             PsState(Phase(row[0]), int(row[1]), bool(row[2]), *map(int, row[3:])) for row in rows
         ]
 
     def open_store(self, layout: "Layout") -> "Store":
-        from a3c_ps.ps.store import Store
+        from a3c_ps.ps.store import Store  # That module imports this one.
 
         return Store(self, layout)
 
@@ -136,7 +137,7 @@ class Control:
         return counts[0]
 
     def read(self, name: str, shard: int = 0) -> Any:
-        """One of `NUMBERS`, or the JSON value in one of `TEXTS`."""
+        """Returns one of `NUMBERS`, or the JSON value in one of `TEXTS`."""
         with self.backend.on(shard):
             value = self._variables[shard][name].numpy()
         return int(value) if name in NUMBERS else json.loads(value or "null")
@@ -151,11 +152,11 @@ class Control:
     def report(
         self, message: dict[str, Any] | None = None, steps: int = 0, updates: int = 0
     ) -> Reply:
-        """A worker's report with no push. `updates` are those that it made on its own."""
+        """Sends a worker's report with no push. `updates` are those that it made on its own."""
         return Reply(self._report(steps, updates, encode(message)))
 
     def collect(self, notes: Any = None) -> tuple[Reply, list[dict[str, Any]]]:
-        """For the chief: leaves notes for its successor, and takes all waiting reports."""
+        """Leaves the chief's notes for its successor, and takes all waiting reports."""
         row, messages = self._collect(encode(notes))
         return Reply(row), [json.loads(message) for message in messages]
 
@@ -231,6 +232,7 @@ class Control:
         tf.raw_ops.LookupTableInsertV2(table_handle=self._tokens(), keys=self._task, values=token)
 
     def holds_token_op(self) -> tf.Tensor:
+        """Is true unless another process has claimed this task's name since this one did."""
         token = tf.constant(self._token, tf.int64)
         found = tf.raw_ops.LookupTableFindV2(
             table_handle=self._tokens(), keys=self._task, default_value=token
@@ -270,19 +272,17 @@ def when(condition: tf.Tensor, action: Callable[[], object]) -> tf.Tensor:
 
 
 def queue_op(name: str, container: str) -> tf.Tensor:
-    """Of strings. It has no bound of its own, as a blocked call would hold a thread of the ps."""
+    """Returns a queue of strings. It is unbounded, as a blocked call would hold a ps's thread."""
     return tf.raw_ops.FIFOQueueV2(
         component_types=[tf.string], shapes=[()], shared_name=name, container=container
     )
 
 
 def take_waiting_op(queue: tf.Tensor, most: tf.Tensor) -> tf.Tensor:
-    """Never blocks, as long as the queue has one consumer."""
+    """Takes up to `most` messages. It never blocks, as long as the queue has one consumer."""
     count = tf.minimum(tf.raw_ops.QueueSizeV2(handle=queue), most)
-    return tf.cond(
-        count > 0,
-        lambda: tf.raw_ops.QueueDequeueManyV2(handle=queue, n=count, component_types=[tf.string])[
-            0
-        ],
-        lambda: tf.zeros([0], tf.string),
-    )
+
+    def take() -> tf.Tensor:
+        return tf.raw_ops.QueueDequeueManyV2(handle=queue, n=count, component_types=[tf.string])[0]
+
+    return tf.cond(count > 0, take, lambda: tf.zeros([0], tf.string))

@@ -1,6 +1,7 @@
-"""What an agent shares, and how named tensors map to a flat vector. No TensorFlow here.
+"""What an agent keeps in the store, and the names that it has in a checkpoint.
 
-A group's state in two forms: flat vectors in the store, and named tensors in a checkpoint.
+A group's state has two forms: flat vectors in the store, and named tensors in a checkpoint. This
+module converts between them, and imports no TensorFlow.
 """
 
 import dataclasses
@@ -15,6 +16,17 @@ from a3c_ps.errors import UsageError
 
 Shapes = Mapping[str, tuple[int, ...]]
 Tensors = dict[str, np.ndarray]
+
+CONSTANTS = "constants/"
+TABLES = "tables/"
+POLICY = "policy"  # The group of an agent's actor-critic.
+
+# Each optimizer's slots, with their first values.
+SLOTS: dict[str, dict[str, float]] = {
+    "adam": {"adam_mean": 0.0, "adam_square": 0.0},
+    "rmsprop": {"rmsprop_square": 1.0, "rmsprop_momentum": 0.0},
+    "sgd": {},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,14 +57,17 @@ class Group:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """In a checkpoint, a group's weights are `weights/<group>/<name>`; see `weights_of`."""
+    """Declares all that an agent keeps in the store.
+
+    In a checkpoint, a group's weights are `weights/<group>/<name>`; see `weights_of`.
+    """
 
     groups: Mapping[str, Group]
     constants: Shapes = dataclasses.field(default_factory=dict)  # Float32, written by the chief.
     tables: Shapes = dataclasses.field(default_factory=dict)  # Int64 sums, which workers add to.
     # Groups of which each worker trains and publishes its own; see `member_name`.
     ensembles: Mapping[str, Group] = dataclasses.field(default_factory=dict)
-    mailboxes: Sequence[str] = ()  # For posts between workers, which no checkpoint keeps.
+    mailboxes: Sequence[str] = ()  # For messages between workers, which no checkpoint keeps.
     queues: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Their capacities.
     images: Shapes = dataclasses.field(default_factory=dict)  # Constants too, but of uint8.
 
@@ -76,9 +91,11 @@ class Layout:
                 )
 
 
-CONSTANTS = "constants/"
-TABLES = "tables/"
-POLICY = "policy"  # The group of an agent's actor-critic.
+class State(NamedTuple):
+    """A group's weights and its optimizer's state, as flat vectors."""
+
+    vectors: np.ndarray  # The weights, then each gradient's slots, then the average if any.
+    updates: int  # How many the optimizer has made.
 
 
 def weights_of(group: str) -> str:
@@ -86,16 +103,17 @@ def weights_of(group: str) -> str:
 
 
 def member_name(ensemble: str, index: int) -> str:
-    """What stands for a group's name, for one worker's copy."""
+    """Returns the group name under which one worker's member of an ensemble is saved."""
     return f"{ensemble}/member_{index}"
 
 
 def version_of(member: str) -> str:
+    """Returns the name of the tensor that holds a member's version."""
     return f"stamps/{member}"
 
 
 def member_versions(ensemble: str, tensors: Mapping[str, np.ndarray]) -> dict[int, int]:
-    """The members in a checkpoint, by index."""
+    """Returns the version of each member in a checkpoint, by index."""
     versions = under(version_of(f"{ensemble}/member_"), tensors)
     return dict(sorted((int(index), int(version)) for index, version in versions.items()))
 
@@ -105,21 +123,8 @@ def prefixed(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
 
 
 def under(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
-    """The tensors whose names start with `prefix`, without it."""
+    """Returns the tensors whose names start with `prefix`, without it."""
     return {n.removeprefix(prefix): value for n, value in tensors.items() if n.startswith(prefix)}
-
-
-# Each optimizer's slots, with their first values.
-SLOTS: dict[str, dict[str, float]] = {
-    "adam": {"adam_mean": 0.0, "adam_square": 0.0},
-    "rmsprop": {"rmsprop_square": 1.0, "rmsprop_momentum": 0.0},
-    "sgd": {},
-}
-
-
-class State(NamedTuple):
-    vectors: np.ndarray  # The weights, then each gradient's slots, then the average if any.
-    updates: int  # That the optimizer has made.
 
 
 def to_tensors(name: str, group: Group, state: State) -> Tensors:
@@ -131,7 +136,10 @@ def to_tensors(name: str, group: Group, state: State) -> Tensors:
 
 
 def from_tensors(name: str, group: Group, tensors: Mapping[str, np.ndarray]) -> State:
-    """Slots start afresh if `tensors` lacks any: at first, or after a change of optimizer."""
+    """Reads a group's state out of a checkpoint's tensors.
+
+    The slots start afresh if any is missing, as in a new run or after a change of optimizer.
+    """
     weights = group.flatten(tensors, weights_of(name))
     try:
         vectors = [weights, *(group.flatten(tensors, prefix) for prefix in _slots(name, group))]
@@ -145,12 +153,13 @@ def from_tensors(name: str, group: Group, tensors: Mapping[str, np.ndarray]) -> 
 
 
 def first_state(group: Group, weights: np.ndarray) -> State:
-    """These weights, with an optimizer that has not run."""
+    """Returns the state of these weights with an optimizer that has not run."""
     slots = [np.full_like(weights, first) for first in _slots("", group).values()]
     return State(np.stack([weights, *slots]), 0)
 
 
 def _slots(name: str, group: Group) -> dict[str, float]:
+    """Returns the prefix of each slot's tensors, with the slot's first value."""
     return {
         f"slots/{name}/{gradient}/{slot}/": first
         for gradient in range(group.gradients)

@@ -1,8 +1,6 @@
-"""What each worker publishes for the others. Any number may take part, and none ever waits.
+"""How workers send each other data through the ps tasks: mailboxes, ensembles and queues.
 
-Bounded queues of byte strings, from many workers to one. A call never blocks.
-
-Several arrays as one byte string, for queues and shelves. No pickle.
+Any number of workers may take part, and no call ever waits for another worker.
 """
 
 import functools
@@ -29,28 +27,34 @@ _NUMBER = tf.TensorSpec((), tf.int64)
 
 
 class Mailbox:
-    """Each worker's newest post: a stamp and some byte strings, whole on the ps of its index."""
+    """Holds each worker's newest message, which is a version and some byte strings.
+
+    A message is not sharded: it lies whole on the ps that its worker's index picks.
+    """
 
     def __init__(self, control: Control, name: str, parts: int = 1) -> None:
         self._control, self._name, self._parts = control, name, parts
         backend, shards = control.backend, range(control.backend.shards)
-        post = (_NUMBER, _NUMBER, _NUMBER, tf.TensorSpec((parts,), tf.string))
-        self._put = [backend.function(i, functools.partial(self._put_op, i), *post) for i in shards]
+        specs = (_NUMBER, _NUMBER, _NUMBER, tf.TensorSpec((parts,), tf.string))
+        self._put = [
+            backend.function(i, functools.partial(self._put_op, i), *specs) for i in shards
+        ]
         self._get = [backend.function(i, self._get_op, _NUMBER, _NUMBER) for i in shards]
         self._versions = [backend.function(i, self._versions_op) for i in shards]
 
     def put(self, index: int, version: int, *parts: bytes, during: Phase = Phase.READY) -> bool:
         """Replaces all parts at once. Returns False if the ps is in another phase, and refuses.
 
-        It also refuses a process that another has replaced, whose post would be the older one.
+        It also refuses a process that another has replaced, whose message would be the older one.
         """
         return bool(self._put[index % len(self._put)](during, index, version, list(parts)))
 
     def get(self, index: int, parts: int = 1) -> list[bytes]:
-        """The first parts of a post that `stamps` has listed."""
+        """Returns the first parts of a message that `versions` has listed."""
         return list(self._get[index % len(self._get)](index, parts))
 
     def versions(self) -> dict[int, int]:
+        """Returns the version of each worker's message, by the worker's index."""
         found = [zip(*call(), strict=True) for call in self._versions]
         return dict(sorted((int(index), int(version)) for each in found for index, version in each))
 
@@ -59,7 +63,9 @@ class Mailbox:
     ) -> tf.Tensor:
         def put() -> None:
             insert = functools.partial(tf.raw_ops.LookupTableInsertV2, keys=index[None])
-            with tf.control_dependencies([insert(table_handle=self._posts(), values=parts[None])]):
+            with tf.control_dependencies(
+                [insert(table_handle=self._messages(), values=parts[None])]
+            ):
                 insert(table_handle=self._version_table(), values=version[None])
 
         holds = self._control.holds_token_op()
@@ -67,10 +73,10 @@ class Mailbox:
 
     def _get_op(self, index: tf.Tensor, parts: tf.Tensor) -> tf.Tensor:
         blank = tf.zeros(self._parts, tf.string)
-        post = tf.raw_ops.LookupTableFindV2(
-            table_handle=self._posts(), keys=index[None], default_value=blank
+        message = tf.raw_ops.LookupTableFindV2(
+            table_handle=self._messages(), keys=index[None], default_value=blank
         )
-        return post[0, :parts]
+        return message[0, :parts]
 
     def _versions_op(self) -> tuple[tf.Tensor, ...]:
         table = self._version_table()
@@ -78,7 +84,7 @@ class Mailbox:
             tf.raw_ops.LookupTableExportV2(table_handle=table, Tkeys=tf.int64, Tvalues=tf.int64)
         )
 
-    def _posts(self) -> tf.Tensor:
+    def _messages(self) -> tf.Tensor:
         return tf.raw_ops.MutableHashTableOfTensorsV2(
             key_dtype=tf.int64,
             value_dtype=tf.string,
@@ -125,14 +131,17 @@ class Ensemble:
         return tensors
 
     def write(self, tensors: Mapping[str, np.ndarray]) -> None:
-        """For the chief, while it loads the ps."""
+        """Puts back a checkpoint's members, while the chief loads the ps tasks."""
         for index, version in member_versions(self._name, tensors).items():
             state = from_tensors(member_name(self._name, index), self._group, tensors)
             self.publish(index, version, state, during=Phase.LOADING)
 
 
 class Queue:
-    """On the last ps. Producers that put at the same instant can each overfill it by one."""
+    """A bounded queue of byte strings, from many workers to one, on the last ps.
+
+    Producers that put at the same instant can each overfill it by one.
+    """
 
     def __init__(self, backend: StoreBackend, name: str, capacity: int) -> None:
         self._name, self._container, self._capacity = name, backend.container, capacity
@@ -148,7 +157,7 @@ class Queue:
         return self.size() >= self._capacity
 
     def put(self, message: bytes) -> bool:
-        """False if it is full."""
+        """Adds a message, or returns False if the queue is full."""
         return bool(self._put(message))
 
     def take(self, most: int) -> list[bytes]:
@@ -168,6 +177,7 @@ class Queue:
 
 
 def to_bytes(*arrays: np.ndarray) -> bytes:
+    """Packs arrays into one byte string, for a queue or a mailbox. It uses no pickle."""
     buffer = io.BytesIO()
     for array in arrays:
         np.save(buffer, array, allow_pickle=False)

@@ -18,6 +18,8 @@ _EXAMPLE = '{"cluster": {"ps": ["HOST:PORT"]}, "task": {"type": "worker", "index
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """One task's place in a cluster, which is checked as it is made."""
+
     role: str
     index: int
     ps_hosts: tuple[str, ...]
@@ -53,7 +55,7 @@ class Task:
 
 
 def task_from(options: TaskOptions, tf_config: str) -> Task | None:
-    """The task that the flags or TF_CONFIG describe, or None for a run with no cluster."""
+    """Returns the task that the flags or TF_CONFIG describe, or None if there is no cluster."""
     if options.job_name:
         role = options.job_name.lower()
         hosts = _split_hosts(options.ps_hosts) or _jobs(_parse(tf_config)).get("ps", ())
@@ -82,7 +84,10 @@ def task_from(options: TaskOptions, tf_config: str) -> Task | None:
         # TensorFlow's convention for a cluster with no chief: the first worker is the chief.
         if len(jobs["worker"]) == 1:
             raise _malformed("with no chief, worker 0 is the chief, so list at least two workers")
-        role, index = ("worker", index - 1) if index else ("chief", 0)
+        if index == 0:
+            role = "chief"
+        else:
+            index -= 1
     return Task("chief" if role == "master" else role, index, jobs.get("ps", ()))
 
 
@@ -94,7 +99,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 def why_unreachable(address: str) -> str | None:
-    """None once the address takes connections."""
+    """Returns why the address takes no connections, or None once it does."""
     try:
         socket.create_connection(split_address(address), timeout=2).close()
     except socket.gaierror:
