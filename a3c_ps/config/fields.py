@@ -1,6 +1,7 @@
-"""How a setting is declared, read from text and checked.
+"""How a setting is declared, read from text and checked, and how old flag names map to it.
 
-The flag names of the programs that the agents follow: a table for each, since some clash.
+An agent also takes the flag names of the program that it follows. Each has an `AliasTable` of its
+own, since some of those names clash.
 """
 
 import dataclasses
@@ -16,6 +17,8 @@ from a3c_ps.errors import UsageError, shorten, suggest
 
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "t": True}
 TRUTH |= {"false": False, "no": False, "off": False, "0": False, "f": False}
+SUMMARIES_ADVICE = "metrics are written every 3 s; see --eval_every for evaluations"
+GPUS_ADVICE = "list a GPU for each worker in --gpus"
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _LARGEST_INT = 2**53
 
@@ -31,7 +34,7 @@ class Rule:
     below: float | None = None
     choices: Sequence[str] = ()
     syntax: Callable[[str], object] | None = None  # Raises ValueError with the form it expects.
-    any_case: bool = False  # As `choices` are; but for MODULE:NAME.
+    any_case: bool = False  # Case is ignored, as for `choices`, except in a MODULE:NAME.
     fixed: bool = False  # A resumed run may not change it.
     live: bool = False  # It may even change while the run goes on.
     schedule: str = ""  # The setting that holds a live number's factors over the run.
@@ -46,6 +49,8 @@ def setting(default: Any, help: str, **rule: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Field:
+    """One setting of a dataclass, with all that is needed to make a flag of it."""
+
     name: str
     kind: type
     optional: bool  # None stands for "as the environment or the network implies".
@@ -121,12 +126,32 @@ class Checked:
 
 
 def fields_of(cls: type) -> dict[str, Field]:
-    """The flags of a class by name, grouped by the class that declares them."""
+    """Returns a class's flags by name, grouped by the class that declares them."""
     return _fields_of(cls)
 
 
+@functools.cache
+def _fields_of(cls: type) -> dict[str, Field]:
+    hints = typing.get_type_hints(cls)
+    declared = {field.name: field for field in dataclasses.fields(cls)}
+    fields = {}
+    for owner in reversed(cls.__mro__):
+        for name in vars(owner).get("__annotations__", {}):
+            if name in declared and declared[name].metadata and name not in fields:
+                kinds = typing.get_args(hints[name]) or (hints[name],)
+                fields[name] = Field(
+                    name=name,
+                    kind=kinds[0],
+                    optional=type(None) in kinds,
+                    default=declared[name].default,
+                    rule=declared[name].metadata["rule"],
+                    group=(owner.__doc__ or "").splitlines()[0].rstrip("."),
+                )
+    return fields
+
+
 def values_of(settings: object, cls: type) -> dict[str, Any]:
-    """The values of those flags that `cls` has."""
+    """Returns the values of those flags that `cls` has."""
     return {name: getattr(settings, name) for name in fields_of(cls)}
 
 
@@ -168,27 +193,9 @@ def _as_text(name: str, value: object) -> str:
         raise UsageError(f"{name} must be at most {_LARGEST_INT}.") from None
 
 
-@functools.cache
-def _fields_of(cls: type) -> dict[str, Field]:
-    hints = typing.get_type_hints(cls)
-    declared = {field.name: field for field in dataclasses.fields(cls)}
-    fields = {}
-    for owner in reversed(cls.__mro__):
-        for name in vars(owner).get("__annotations__", {}):
-            if name in declared and declared[name].metadata and name not in fields:
-                kinds = typing.get_args(hints[name]) or (hints[name],)
-                fields[name] = Field(
-                    name=name,
-                    kind=kinds[0],
-                    optional=type(None) in kinds,
-                    default=declared[name].default,
-                    rule=declared[name].metadata["rule"],
-                    group=(owner.__doc__ or "").splitlines()[0].rstrip("."),
-                )
-    return fields
-
-
 class Alias(NamedTuple):
+    """Another program's name for one of our flags."""
+
     flag: str
     # For the values that are spelt otherwise here: other flags and their values.
     values: Mapping[str, Mapping[str, str]] = {}
@@ -222,15 +229,13 @@ def removed_flags(advice: str, *names: str) -> AliasTable:
     return dict.fromkeys(names, RemovedFlag(advice))
 
 
-SUMMARIES_ADVICE = "metrics are written every 3 s; see --eval_every for evaluations"
-GPUS_ADVICE = "list a GPU for each worker in --gpus"
 COMMON_ALIASES = renamed_flags(threads="worker_threads")
 
 
 def translate_alias(
     name: str, value: str, table: AliasTable, is_flag: Callable[[str], bool]
 ) -> Mapping[str, str]:
-    """What `--name=value` from the table stands for."""
+    """Returns the flags and values that `--name=value` from the table stands for."""
     entry, word = table[name], value.strip().lower()
     if word in TRUTH and (isinstance(entry, RemovedFlag) or entry.is_switch):
         words = (word, str(TRUTH[word]).lower())

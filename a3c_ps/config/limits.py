@@ -13,6 +13,8 @@ from a3c_ps.errors import LimitError, shorten
 
 
 class Limit(NamedTuple):
+    """The most that is allowed of something, and the words to say so."""
+
     most: int
     unit: str
     scope: str  # What it applies to, for the docs.
@@ -50,7 +52,7 @@ MAX_PS = 64
 MAX_TASK_INDEX = 1_000_000
 MAX_UNITS = 1_000_000
 MAX_SAMPLES = 10_000_000
-MAX_FRAMES = 10_000  # Stacked, skipped, or idle at a game's start.
+MAX_FRAMES = 10_000  # Stacked, skipped, or idle at an episode's start.
 
 _STRING_OR_BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[][(){}]""")
 _DEPTH_CHANGE = dict.fromkeys("[({", 1) | dict.fromkeys("])}", -1)

@@ -1,7 +1,4 @@
-"""Options of one process or host. Unlike settings, a run neither stores nor publishes them.
-
-The options of whatever reads an existing run.
-"""
+"""Options of one process, host or command. A run neither stores nor publishes them."""
 
 import dataclasses
 
@@ -46,6 +43,7 @@ class HostOptions(Checked):
     max_crashes: int = setting(
         3, "Crashes in a row at which a task is given up. A kill or a freeze is half.", minimum=1
     )
+    # A dead client costs a ps about 11 MB for good.
     recycle_ps_after: int = setting(
         25,
         "Lost clients, which leak memory on a ps, before it is recycled; 0: never.",
@@ -111,7 +109,9 @@ class PolicyOptions(RunOptions):
     greedy: bool | None = setting(
         None, "Take the best action; --nogreedy samples. Unset: as the run's evaluations do."
     )
-    seed: int | None = setting(None, "For the games and the sampling. Unset: the run's.", minimum=0)
+    seed: int | None = setting(
+        None, "For the episodes and the sampling. Unset: the run's.", minimum=0
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,5 +129,5 @@ class ProtocolOptions(Checked):
     fire_reset: bool | None = setting(None, "Atari: press FIRE to start a game.")
     frame_skip: str | None = setting(None, "Frames per step.", syntax=syntax.skip_range)
     variant: str = setting("", "Change the picture.", syntax=syntax.variants)
-    max_episode_steps: int | None = setting(None, "A game's time limit; 0: none.", minimum=0)
-    eval_max_steps: int | None = setting(None, "Steps at which any game is cut.", minimum=1)
+    max_episode_steps: int | None = setting(None, "An episode's time limit; 0: none.", minimum=0)
+    eval_max_steps: int | None = setting(None, "Steps at which any episode is cut.", minimum=1)

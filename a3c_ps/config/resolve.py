@@ -1,8 +1,6 @@
-"""Finds an agent's settings class by the agent's name.
+"""Resolves a run's settings from flags, the stored run and a preset. It writes nothing.
 
-Settles a run's settings from flags, the stored run and a preset. Writes nothing.
-
-Refuses runs that cannot fit in memory, before they grow until the kernel ends a task.
+It also refuses a run that cannot fit in memory, before that grows until the kernel ends a task.
 """
 
 import dataclasses
@@ -27,9 +25,39 @@ AGENTS = {
     "spiral": "a3c_ps.agents.spiral.config:SpiralSettings",
 }
 
+_MAX_DEFAULT_WORKERS = 8  # Gradients grow stale with every further worker.
+_TASK_BYTES = 700_000_000  # What a process with TensorFlow holds anyway.
+_FORKED_BYTES = 100_000_000  # The least of that which a forked process does not share.
+_BYTES_PER_WEIGHT = 12  # The weight, and its copies on the way from the store and back.
+
+
+def resolve(
+    given: Mapping[str, Any], stored: AgentSettings | None = None
+) -> tuple[AgentSettings, list[str]]:
+    """Returns a run's settings, and sentences that say how its environments are played.
+
+    The given flags beat the stored run, which beats the preset.
+    """
+    if stored and given.get("agent", stored.agent) != stored.agent:
+        raise _clash("agent", given, stored)
+    given = _canonical(type(stored) if stored else _class_and_preset(given)[0], given)
+    settings = _resume(given, stored) if stored else _begin(given)
+    if settings.workers is None:
+        workers = max(min(host.usable_cores(), _MAX_DEFAULT_WORKERS), settings.min_workers())
+        settings = dataclasses.replace(settings, workers=workers)
+    if not stored:
+        cls = type(settings)
+        settings = settings.with_workers(lambda flags: _begin(_canonical(cls, {**given, **flags})))
+    settings = settings.derived(given, is_new=not stored)
+    if (settings.workers or 0) < settings.min_workers():
+        raise UsageError(
+            f"--workers={settings.workers} is too few: this agent needs {settings.min_workers()}."
+        )
+    return settings, settings.validate()
+
 
 def settings_class(agent: str) -> type[AgentSettings]:
-    """Takes a built-in name, or `module:Class` for an agent from outside the package."""
+    """Finds the settings class of a built-in agent's name, or of an outside `module:Class`."""
     if ":" not in agent and agent not in AGENTS:
         known = ", ".join(AGENTS)
         raise UsageError(f"--agent={agent} must be one of {known}.{suggest(agent, AGENTS)}")
@@ -60,9 +88,6 @@ def settings_from(values: Mapping[str, Any]) -> AgentSettings:
     return cls(**legacy | values)
 
 
-_MAX_DEFAULT_WORKERS = 8  # Gradients grow stale with every further worker.
-
-
 def default_logdir(given: Mapping[str, Any]) -> str:
     cls, preset = _class_and_preset(given)
     env = cls.canonical_env(given.get("env", cls.preset_env(preset)))
@@ -72,28 +97,6 @@ def default_logdir(given: Mapping[str, Any]) -> str:
         agent = (cls.__name__.removesuffix("AgentSettings") or cls.__name__).lower()
     name = f"{agent}-{env}-s{given.get('seed', cls.seed)}"
     return "runs/" + re.sub(r"[^\w.-]+", "_", name)
-
-
-def resolve(
-    given: Mapping[str, Any], stored: AgentSettings | None = None
-) -> tuple[AgentSettings, list[str]]:
-    """What is given beats the stored run, which beats the preset. Also says how it is played."""
-    if stored and given.get("agent", stored.agent) != stored.agent:
-        raise _clash("agent", given, stored)
-    given = _canonical(type(stored) if stored else _class_and_preset(given)[0], given)
-    settings = _resume(given, stored) if stored else _begin(given)
-    if settings.workers is None:
-        workers = max(min(host.usable_cores(), _MAX_DEFAULT_WORKERS), settings.min_workers())
-        settings = dataclasses.replace(settings, workers=workers)
-    if not stored:
-        cls = type(settings)
-        settings = settings.with_workers(lambda flags: _begin(_canonical(cls, {**given, **flags})))
-    settings = settings.derived(given, is_new=not stored)
-    if (settings.workers or 0) < settings.min_workers():
-        raise UsageError(
-            f"--workers={settings.workers} is too few: this agent needs {settings.min_workers()}."
-        )
-    return settings, settings.validate()
 
 
 def _class_and_preset(given: Mapping[str, Any]) -> tuple[type[AgentSettings], str]:
@@ -137,15 +140,13 @@ def _clash(name: str, given: Mapping[str, Any], stored: AgentSettings) -> UsageE
     )
 
 
-_TASK_BYTES = 700_000_000  # What a process with TensorFlow holds anyway.
-_FORKED_BYTES = 100_000_000  # The least of that which a forked process does not share.
-_BYTES_PER_WEIGHT = 12  # The weight, and its copies on the way from the store and back.
-
-
 def check_memory(
     settings: AgentSettings, workers: Iterable[int], processes: int, limit: int, place: str
 ) -> None:
-    """`limit`, which `place` names, must hold these workers' replays and so many processes."""
+    """Raises UsageError unless `limit` bytes hold these workers' replays and so many processes.
+
+    `place` names the limit in the message.
+    """
     sizes = settings.replay_sizes(workers)
     rest = processes * _TASK_BYTES
     if sizes and sum(sizes) + rest > limit:
@@ -157,9 +158,10 @@ def check_memory(
 
 
 def check_this_host(settings: AgentSettings, embedded: bool = True) -> None:
-    """For a run whose workers will all start here."""
+    """Checks that this host has the memory for a run whose workers will all start here."""
     processes = 1 if embedded else 1 + settings.ps + (settings.workers or 1)
-    workers, limit = range(settings.workers or 1), host_memory(only_free=True)
+    workers = range(settings.workers or 1)
+    limit = host_memory(only_free=True)
     check_memory(settings, workers, processes, limit, "this host's free memory")
     _check_least_need(settings, processes, host_memory(only_free=False))
 

@@ -1,8 +1,6 @@
-"""Values that change over a run, and the clock that they follow.
+"""The settings that every agent takes, with their presets, schedules and evaluation measure.
 
-What an agent's evaluations measure, and how they are put into words.
-
-The settings that every agent takes. A run stores them, and the chief publishes them.
+A run stores its settings, and the chief publishes them to the workers.
 """
 
 import dataclasses
@@ -18,34 +16,57 @@ from a3c_ps.config.fields import NO_ALIASES, AliasTable, Checked, fields_of, set
 from a3c_ps.config.limits import MAX_PS, MAX_SAMPLES, Size
 from a3c_ps.errors import UsageError
 
-_NAMED = {"constant": "0:1", "linear": "0:1,1:0"}
-_FORM = "constant, linear, or FRACTION:FACTOR points in order from 0 to 1, such as 0:1,1:0.1"
+Row = Mapping[str, Any]
+
+SCORE_WINDOW = 20  # The number of training episodes whose mean is "the score".
+_NAMED_SCHEDULES = {"constant": "0:1", "linear": "0:1,1:0"}
+_SCHEDULE_FORM = (
+    "constant, linear, or FRACTION:FACTOR points in order from 0 to 1, such as 0:1,1:0.1"
+)
 
 
-@functools.cache
-def schedule_points(text: str) -> tuple[tuple[float, float], ...]:
-    points: list[tuple[float, float]] = []
-    for part in _NAMED.get(text.strip().lower(), text).split(","):
-        try:
-            fraction, factor = map(float, part.split(":"))
-        except ValueError:
-            raise ValueError(_FORM) from None
-        earliest = points[-1][0] if points else 0
-        if not (earliest <= fraction <= 1 and 0 <= factor < math.inf):
-            raise ValueError(_FORM)
-        points.append((fraction, factor))
-    return tuple(points)
+class Measure:
+    """What an agent's evaluations measure, and how to word it. This one is the mean score."""
+
+    key = "mean"  # The number in an evaluation's row.
+    name = "evaluation"  # In a report's CSV.
+    title = "Mean score in evaluation"
+    episode = "episode"
+
+    def headline(self, row: Row) -> str:
+        return f"mean {row['mean']:.1f}"
+
+    def details(self, row: Row) -> str:
+        """Returns the text that follows the headline."""
+        interval = " (95%: {:.1f} to {:.1f})".format(*row["ci95"]) if row["ci95"] else ""
+        numbers = ", ".join(f"{key} {row[key]:.1f}" for key in ("median", "std", "min", "max"))
+        return f"{interval}, {numbers}; {row['capped']} hit the cap"
 
 
-def scheduled(value: float, schedule: str, progress: float) -> float:
-    """`value` times the schedule's factor, which is linear between points and flat outside them."""
-    points = schedule_points(schedule)
-    if progress < points[0][0]:
-        return value * points[0][1]
-    for (start, first), (end, last) in itertools.pairwise(points):
-        if start <= progress < end:
-            return value * (first + (last - first) * (progress - start) / (end - start))
-    return value * points[-1][1]
+class EnvKind(enum.Enum):
+    """The kind of an environment, which is all about it that defaults depend on."""
+
+    ATARI = "atari"
+    IMAGE = "image"
+    VECTOR = "vector"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Preset:
+    """Values that replace the fields' own defaults: for all environments, and for some."""
+
+    env: str = ""
+    always: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    vector: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    pixels: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    atari: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # On top of `pixels`.
+
+    def values(self, kind: EnvKind) -> dict[str, Any]:
+        if kind is EnvKind.VECTOR:
+            return {**self.always, **self.vector}
+        if kind is EnvKind.ATARI:
+            return {**self.always, **self.pixels, **self.atari}
+        return {**self.always, **self.pixels}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,52 +90,31 @@ class Timeline:
         return Timeline(max_steps, steps, self.progress(steps))
 
 
-Row = Mapping[str, Any]
+@functools.cache
+def schedule_points(text: str) -> tuple[tuple[float, float], ...]:
+    """Parses a schedule into (fraction of the run, factor) points."""
+    points: list[tuple[float, float]] = []
+    for part in _NAMED_SCHEDULES.get(text.strip().lower(), text).split(","):
+        try:
+            fraction, factor = map(float, part.split(":"))
+        except ValueError:
+            raise ValueError(_SCHEDULE_FORM) from None
+        earliest = points[-1][0] if points else 0
+        if not (earliest <= fraction <= 1 and 0 <= factor < math.inf):
+            raise ValueError(_SCHEDULE_FORM)
+        points.append((fraction, factor))
+    return tuple(points)
 
 
-class Measure:
-    """The mean score of whole games."""
-
-    key = "mean"  # The number in an evaluation's row.
-    name = "evaluation"  # In a report's CSV.
-    title = "Mean score in evaluation"
-    episode = "episode"
-
-    def headline(self, row: Row) -> str:
-        return f"mean {row['mean']:.1f}"
-
-    def details(self, row: Row) -> str:
-        """They follow the headline."""
-        interval = " (95%: {:.1f} to {:.1f})".format(*row["ci95"]) if row["ci95"] else ""
-        numbers = ", ".join(f"{key} {row[key]:.1f}" for key in ("median", "std", "min", "max"))
-        return f"{interval}, {numbers}; {row['capped']} hit the cap"
-
-
-SCORE_WINDOW = 20  # The training games whose mean is "the score".
-
-
-class EnvKind(enum.Enum):
-    """Defaults depend on this, and on nothing else about an environment."""
-
-    ATARI = "atari"
-    IMAGE = "image"
-    VECTOR = "vector"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Preset:
-    """Values that replace the fields' own defaults: for all environments, and for some."""
-
-    env: str = ""
-    always: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    vector: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    pixels: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    atari: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # On top of `pixels`.
-
-    def values(self, kind: EnvKind) -> dict[str, Any]:
-        if kind is EnvKind.VECTOR:
-            return {**self.always, **self.vector}
-        return {**self.always, **self.pixels, **(self.atari if kind is EnvKind.ATARI else {})}
+def scheduled(value: float, schedule: str, progress: float) -> float:
+    """Scales `value` by the schedule's factor, which is linear between points and flat outside."""
+    points = schedule_points(schedule)
+    if progress < points[0][0]:
+        return value * points[0][1]
+    for (start, first), (end, last) in itertools.pairwise(points):
+        if start <= progress < end:
+            return value * (first + (last - first) * (progress - start) / (end - start))
+    return value * points[-1][1]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -141,7 +141,7 @@ class RunSettings(Checked):
     max_steps: int = setting(2_000_000, "Finish after this many steps; 0: no limit.", minimum=0)
     max_seconds: float = setting(0.0, "Finish after this training time; 0: no limit.", minimum=0)
     target_score: float | None = setting(
-        None, f"Finish once the mean of the last {SCORE_WINDOW} training games reaches this."
+        None, f"Finish once the mean of the last {SCORE_WINDOW} training episodes reaches this."
     )
 
 
@@ -162,7 +162,7 @@ class ChiefSettings(Checked):
     eval_every_steps: int = setting(
         0, "Evaluate every so many steps, in place of --eval_every; 0: go by seconds.", minimum=0
     )
-    eval_episodes: int = setting(3, "Games per evaluation.", minimum=1, maximum=MAX_SAMPLES)
+    eval_episodes: int = setting(3, "Episodes per evaluation.", minimum=1, maximum=MAX_SAMPLES)
     last_eval_seconds: float = setting(
         60.0,
         "The most time for the evaluation at the end; 0: up to --wait_timeout.",
@@ -216,7 +216,7 @@ class EnvChoice(Checked):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
-    """All that the runtime knows of an agent before it imports TensorFlow.
+    """All that shared code knows of an agent before it imports TensorFlow.
 
     `config.resolve` settles a new run by calling `canonical_env`, `env_kind`, `with_env_defaults`,
     `with_workers`, `derived` and `validate`, in that order. Any of them may raise UsageError.
@@ -229,12 +229,12 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
 
     @classmethod
     def preset_env(cls, preset: str) -> str:
-        """The environment that a preset plays when none is named."""
+        """Returns the environment that a preset plays when none is named."""
         return cls.presets[preset].env or cls.env
 
     @classmethod
     def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
-        """How a preset differs from the fields' own defaults on this kind of environment."""
+        """Returns how a preset differs from the fields' defaults on this kind of environment."""
         return cls.presets[preset].values(kind)
 
     @classmethod
@@ -280,7 +280,7 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
         return self
 
     def acting(self, greedy: bool) -> Self:
-        """The same, with evaluations that take the best action, or else sample as training does."""
+        """Returns these settings, with evaluations that take the best action or else sample."""
         raise UsageError(f"--greedy and --nogreedy are not for runs of {self.agent}.")
 
     def with_workers(self, resolve: Callable[[Mapping[str, Any]], "AgentSettings"]) -> Self:
@@ -291,7 +291,7 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
         return self
 
     def warnings(self, steps: int) -> list[str]:
-        """What the user may not expect of training on from this step."""
+        """Lists what the user may not expect of training on from this step."""
         return []
 
     def distinct_workers(self) -> range:
@@ -311,7 +311,7 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
         return tensors
 
     def schedule_steps(self) -> int:
-        """The steps over which schedules run; 0: they stand still."""
+        """Returns the steps over which schedules run. With 0 they stand still."""
         return self.max_steps
 
     def scheduled(self, progress: float) -> dict[str, float]:
@@ -328,7 +328,7 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
         ]
 
     def essential_workers(self) -> tuple[str, ...]:
-        """Short names for the first workers, if the run cannot learn without them."""
+        """Returns short names for the first workers, if the run cannot learn without them."""
         return ()
 
     def min_workers(self) -> int:
@@ -337,12 +337,9 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     def limit_reached(self, steps: int, seconds: float, scores: list[float]) -> str | None:
         """Names the limit that ends the run, given the newest scores."""
         window = scores[-SCORE_WINDOW:]
-        full = len(window) == SCORE_WINDOW
-        if (
-            self.target_score is not None
-            and full
-            and sum(window) / len(window) >= self.target_score
-        ):
+        target = self.target_score
+        is_full = len(window) == SCORE_WINDOW
+        if target is not None and is_full and sum(window) / len(window) >= target:
             return "target_score"
         if 0 < self.max_steps <= steps:
             return "max_steps"

@@ -1,9 +1,6 @@
-"""The small text forms that some settings take. A parser's ValueError names its form.
+"""Parses the small text forms that some settings take, and flag files.
 
-Flag files, as any editor saves them.
-
-absl's own reader takes neither byte-order marks nor trailing comments, and lets a file beat a flag
-that stands before it.
+A parser's ValueError names the form that it expects, so as to follow "--flag=value must be".
 """
 
 import ast
@@ -24,6 +21,11 @@ from a3c_ps.errors import LimitError, UsageError, shorten
 
 VARIANTS = ("noise", "hflip", "vflip", "zoom", "black", "white")
 _LONGEST_NAME, _LONGEST_PATH = 255, 4095  # In bytes, as Linux has them.
+
+# One space stands before the #, since a search for several takes quadratic time on a run of them.
+_COMMENT = re.compile(r"^\s*(#|//).*|\s#.*")
+_FLAG = re.compile(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?")
+_QUOTED = re.compile(r"""(["'])(.*?)\1(\s+#.*)?""")
 
 
 def whole_numbers(text: str) -> tuple[int, ...]:
@@ -49,7 +51,7 @@ def layer_sizes(text: str) -> tuple[int, ...]:
 
 
 def skip_range(text: str) -> tuple[int, int]:
-    """The least and the most frames that one step lasts."""
+    """Returns the least and the most frames that one step lasts."""
     match = re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", text)
     if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
         raise ValueError("a count of at least 1, such as 4, or a range, such as 2-4")
@@ -59,7 +61,7 @@ def skip_range(text: str) -> tuple[int, int]:
 
 
 def crop_box(text: str) -> tuple[slice, slice]:
-    """The rows and columns to keep."""
+    """Returns the rows and columns to keep."""
     if not text:
         return slice(None), slice(None)
     match = re.fullmatch(r"(\d{1,18}):(\d{1,18})(?:,(\d{1,18}):(\d{1,18}))?", text.replace(" ", ""))
@@ -92,7 +94,7 @@ def shallow(text: str) -> None:
 
 
 def table(text: str) -> dict[Any, Any]:
-    """JSON or a Python literal. It is only parsed: nothing in it is ever run."""
+    """Parses a dict from JSON or a Python literal. Nothing in it is ever run."""
     return copy.deepcopy(_table(text))
 
 
@@ -135,14 +137,12 @@ def expand_path(text: str) -> Path:
         raise UsageError(f"{text} starts with ~, but names no user. Give the whole path.") from None
 
 
-# One space stands before the #, since a search for several takes quadratic time on a run of them.
-_COMMENT = re.compile(r"^\s*(#|//).*|\s#.*")
-_FLAG = re.compile(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?")
-_QUOTED = re.compile(r"""(["'])(.*?)\1(\s+#.*)?""")
-
-
 def expand_flagfiles(arguments: Sequence[str]) -> list[str]:
-    """Puts the files' flags first, so that the others beat them wherever they stand."""
+    """Replaces each --flagfile by its flags. They go first, so that all others beat them.
+
+    absl's own reader takes neither byte-order marks nor trailing comments, and lets a file beat a
+    flag that stands before it.
+    """
     return _expand(arguments, (), [])
 
 
@@ -174,6 +174,7 @@ def _expand(arguments: Sequence[str], parents: tuple[Path, ...], counts: list[in
 
 
 def read_flagfile(path: Path) -> tuple[str, ...]:
+    """Returns the flags in a file, as any editor may have saved it."""
     try:
         data = limits.read_small_file(path, f"The flag file {path}")
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
