@@ -1,4 +1,7 @@
-"""The Python interface: train, load a policy, act, evaluate. `a3c_ps` exports these names."""
+"""The Python interface: train, load a policy, act, evaluate. `a3c_ps` exports these names.
+
+Importing it loads neither NumPy nor TensorFlow, which is why some imports are inside functions.
+"""
 
 import contextlib
 import dataclasses
@@ -11,7 +14,7 @@ from a3c_ps import host
 from a3c_ps.config.fields import flags_of, parse_values
 from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.options import FolderOptions, HostOptions, PolicyOptions, ProtocolOptions
-from a3c_ps.config.resolve import settings_class
+from a3c_ps.config.resolve import check_this_host, settings_class
 from a3c_ps.config.settings import RunSettings
 from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.heartbeat import Shutdown
@@ -56,20 +59,22 @@ class Result:
     reason: str  # "max_steps", "max_seconds", "target_score" or "stop".
     steps: int
     seconds: float
-    score: float | None  # The mean of the last 20 training games.
+    score: float | None  # The mean of the last 20 training episodes.
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
+    """The raw scores that `evaluate` has measured."""
+
     scores: list[float]
     mean: float
-    ci95: tuple[float, float] | None  # Of the mean.
-    capped: int  # The games that a limit on their steps cut short.
+    ci95: tuple[float, float] | None  # The 95% confidence interval of the mean.
+    capped: int  # The episodes that a limit on their steps cut short.
     details: Mapping[str, Any] = dataclasses.field(repr=False)  # All that `eval --json` prints.
 
 
 class Policy:
-    """Plays one game at a time. `load_policy` makes one."""
+    """Plays one episode at a time. `load_policy` makes one."""
 
     def __init__(self, saved: "SavedRun") -> None:
         from a3c_ps.agents.interface import SingleEnvPolicy
@@ -79,11 +84,11 @@ class Policy:
         self._random = saved.random()
 
     def make_env(self, render: bool = False) -> "gymnasium.Env[Any, Any]":
-        """The environment as the run played it, with its frame skip and limits."""
+        """Makes the environment as the run played it, with its frame skip and limits."""
         return self._policy.make_env(render)
 
     def reset(self) -> None:
-        """Forgets earlier frames and the recurrent state. Call it before each game."""
+        """Forgets earlier frames and the recurrent state. Call it before each episode."""
         self._policy.reset()
 
     def act(self, observation: Any) -> Any:
@@ -102,9 +107,7 @@ def train(
         KeyboardInterrupt: once the run is saved.
     """
     host.prepare_environment()
-    from a3c_ps.config.resolve import check_this_host
     from a3c_ps.rundir.prepare import open_run
-    from a3c_ps.rundir.status import progress_logger
 
     options = flags_of(settings.flags, HostOptions)
     flags = flags_of(settings.flags, settings_class(settings.flags.get("agent", "a3c")))
@@ -116,7 +119,7 @@ def train(
             from a3c_ps.roles.embedded import train_embedded
 
             # The caller's own signal handlers stay in place.
-            each_poll = progress_logger(folder, run.config.settings)
+            each_poll = status.progress_logger(folder, run.config.settings)
             code = train_embedded(run, HostOptions(**options), Shutdown(), each_poll, tidy=True)
         final = status.read_status(folder)
     if code == Exit.INTERRUPTED:
@@ -137,7 +140,7 @@ def load_policy(
     seed: int | None = None,
     **flags: Value,
 ) -> Policy:
-    """The arguments are the flags of `a3c-ps play`, and so are `flags`, such as `column`."""
+    """Loads a run's policy. The arguments are flags of `a3c-ps play`, such as `column`."""
     return Policy(_open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags))
 
 
@@ -150,7 +153,7 @@ def evaluate(
     seed: int | None = None,
     **flags: Value,
 ) -> Evaluation:
-    """What `a3c-ps eval` does. `flags` are as for `load_policy`, such as `sticky_actions`."""
+    """Does what `a3c-ps eval` does. `flags` are as for `load_policy`, such as `sticky_actions`."""
     if episodes is not None and not 1 <= episodes <= MAX_SAMPLES:
         raise UsageError(f"episodes={episodes} must be at least 1 and at most {MAX_SAMPLES}.")
     saved = _open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags)

@@ -1,1 +1,1 @@
-"""The command line: one module per command."""
+"""The `a3c-ps` command line. `main.COMMANDS` says which module has each command."""

@@ -1,6 +1,7 @@
-"""Reads the command line and flag files into checked values, through absl.
+"""Reads the command line and flag files into checked values through absl, and writes --help.
 
-The flags of the commands that describe a run, which depend on its agent.
+The flags of a command that describes a run depend on its agent, so `parse_train_flags` finds the
+agent first.
 """
 
 import dataclasses
@@ -34,6 +35,33 @@ from a3c_ps.rundir.folder import RunFolder
 Options = TypeVar("Options", bound=Checked)
 _LONGEST_NAME = 100
 
+COMMON_FLAGS = (
+    "agent",
+    "env",
+    "logdir",
+    "reset",
+    "workers",
+    "seed",
+    "max_steps",
+    "max_seconds",
+    "target_score",
+    "learning_rate",
+    "eval_every",
+    "checkpoint_every",
+)
+_NOTE = """
+These are one agent's flags: name another in --agent. Defaults are its --preset's, on images.
+--flagfile=PATH reads more flags, one per line. A flag beats the flag file, which beats the
+stored run, which beats the preset."""
+
+# Every agent's names for --logdir, which is read before the agent is known.
+_FOLDER_ALIASES = {
+    name: alias
+    for cls in builtin_agents().values()
+    for name, alias in cls.aliases.items()
+    if alias == Alias("logdir")
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
@@ -56,7 +84,7 @@ def parse(
     known_only: bool = False,
     takes_words: bool = False,
 ) -> Flags:
-    """With `known_only`, other flags are passed over."""
+    """Parses the flags that `classes` declare. With `known_only`, others are passed over."""
     fields = {name: field for cls in classes for name, field in fields_of(cls).items()}
     registry = flags.FlagValues()
     registry.set_gnu_getopt(True)
@@ -90,7 +118,8 @@ def help_text(
     common = [
         dataclasses.replace(fields.pop(name), group="Most runs need only these") for name in first
     ]
-    lines, group = [usage.strip()], None
+    lines = [usage.strip()]
+    group = None
     for field in (*common, *fields.values()):
         if field.group != group:
             group = field.group
@@ -105,7 +134,7 @@ def help_text(
 
 
 def spelling(field: Field, value: Any) -> str:
-    """The flag as one would type it to get `value`."""
+    """Returns the flag as one would type it to get `value`."""
     if value is None or value == "":
         return f"--{field.name}"
     return f"--{field.name}={str(value).lower() if field.kind is bool else value}"
@@ -115,6 +144,51 @@ def explanation(field: Field) -> str:
     choices = f" One of {', '.join(field.rule.choices)}." if field.rule.choices else ""
     old_name = f" Also --{field.rule.old_name}." if field.rule.old_name else ""
     return field.rule.help + choices + old_name
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Choice(FolderOptions):
+    """What decides the agent."""
+
+    agent: str = setting("", "", any_case=True)
+    preset: str = setting("default", "", any_case=True)
+
+
+def parse_train_flags(
+    arguments: Sequence[str], *options: type[Checked]
+) -> tuple[Flags, type[AgentSettings]]:
+    cls = _settings_class(arguments)
+    return parse(arguments, FolderOptions, cls, *options, aliases=cls.aliases), cls
+
+
+def train_help(usage: str, arguments: Sequence[str], *options: type[Checked]) -> str:
+    cls = _settings_class(arguments)
+    preset = _choice(arguments).preset
+    if preset not in cls.presets:
+        preset = "default"
+    agent = next((name for name, each in builtin_agents().items() if each is cls), "")
+    defaults = {"agent": agent, "preset": preset, "env": cls.preset_env(preset)}
+    defaults |= cls.preset_values(preset, EnvKind.ATARI)
+    text = help_text(
+        usage + _NOTE, FolderOptions, cls, *options, defaults=defaults, first=COMMON_FLAGS
+    )
+    pairs = [f"--{old}=--{new.flag}" for old, new in cls.aliases.items() if isinstance(new, Alias)]
+    lines = textwrap.wrap(", ".join(pairs), 98, break_on_hyphens=False)
+    return "\n  ".join([f"{text}\n\nThe original program's names:", *lines]) if pairs else text
+
+
+def _choice(arguments: Sequence[str]) -> _Choice:
+    return parse(arguments, _Choice, aliases=_FOLDER_ALIASES, known_only=True).build(_Choice)
+
+
+def _settings_class(arguments: Sequence[str]) -> type[AgentSettings]:
+    """Finds the agent that the flags name, or else that of the run which they resume."""
+    choice = _choice(arguments)
+    if not choice.agent and choice.logdir and not choice.reset:
+        stored = RunFolder(choice.logdir).read_config()
+        if stored:
+            return type(stored.settings)
+    return settings_class(choice.agent or AgentSettings.agent)
 
 
 def _names(cls: type[Checked]) -> set[str]:
@@ -142,7 +216,8 @@ def _normalise(
         name for name, each in aliases.items() if isinstance(each, RemovedFlag) or each.is_switch
     }
     present = {field.stored_name: name for name, field in fields.items()}
-    result, remaining = [], list(reversed(arguments))
+    result = []
+    remaining = list(reversed(arguments))
     used: dict[str, str] = {}  # The old name by which each flag was given.
     while remaining:
         argument = remaining.pop()
@@ -150,7 +225,8 @@ def _normalise(
             result.append(argument)
             continue
         name, equals, value = argument.lstrip("-").partition("=")
-        name, following = name.replace("-", "_").lower(), remaining[-1] if remaining else "--"
+        name = name.replace("-", "_").lower()
+        following = remaining[-1] if remaining else "--"
         negated = re.sub("^no_?", "", name)
         name, negated = present.get(name, name), present.get(negated, negated)
         if not equals and name not in fields and name not in aliases:
@@ -175,69 +251,3 @@ def _normalise(
                     raise UsageError(f"--{other} and --{name} both stand for --{flag}. Give one.")
         result += [f"--{flag}={text}" for flag, text in values.items()]
     return result
-
-
-COMMON_FLAGS = (
-    *("agent", "env", "logdir", "reset", "workers", "seed"),
-    *(
-        "max_steps",
-        "max_seconds",
-        "target_score",
-        "learning_rate",
-        "eval_every",
-        "checkpoint_every",
-    ),
-)
-_NOTE = """
-These are one agent's flags: name another in --agent. Defaults are its --preset's, on images.
---flagfile=PATH reads more flags, one per line. A flag beats the flag file, which beats the
-stored run, which beats the preset."""
-
-_FOLDER_ALIASES = {
-    name: alias
-    for cls in builtin_agents().values()
-    for name, alias in cls.aliases.items()
-    if alias == Alias("logdir")
-}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Choice(FolderOptions):
-    """What decides the agent."""
-
-    agent: str = setting("", "", any_case=True)
-    preset: str = setting("default", "", any_case=True)
-
-
-def parse_train_flags(
-    arguments: Sequence[str], *options: type[Checked]
-) -> tuple[Flags, type[AgentSettings]]:
-    cls = _settings_class(arguments)
-    return parse(arguments, FolderOptions, cls, *options, aliases=cls.aliases), cls
-
-
-def train_help(usage: str, arguments: Sequence[str], *options: type[Checked]) -> str:
-    cls, preset = _settings_class(arguments), _choice(arguments).preset
-    preset = preset if preset in cls.presets else "default"
-    agent = next((name for name, each in builtin_agents().items() if each is cls), "")
-    defaults = {"agent": agent, "preset": preset, "env": cls.preset_env(preset)}
-    defaults |= cls.preset_values(preset, EnvKind.ATARI)
-    text = help_text(
-        usage + _NOTE, FolderOptions, cls, *options, defaults=defaults, first=COMMON_FLAGS
-    )
-    pairs = [f"--{old}=--{new.flag}" for old, new in cls.aliases.items() if isinstance(new, Alias)]
-    lines = textwrap.wrap(", ".join(pairs), 98, break_on_hyphens=False)
-    return "\n  ".join([f"{text}\n\nThe original program's names:", *lines]) if pairs else text
-
-
-def _choice(arguments: Sequence[str]) -> _Choice:
-    return parse(arguments, _Choice, aliases=_FOLDER_ALIASES, known_only=True).build(_Choice)
-
-
-def _settings_class(arguments: Sequence[str]) -> type[AgentSettings]:
-    choice = _choice(arguments)
-    if not choice.agent and choice.logdir and not choice.reset:
-        stored = RunFolder(choice.logdir).read_config()
-        if stored:
-            return type(stored.settings)
-    return settings_class(choice.agent or AgentSettings.agent)

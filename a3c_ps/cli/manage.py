@@ -10,22 +10,42 @@ from collections.abc import Sequence
 import yaml
 
 from a3c_ps.cli import flags
-from a3c_ps.cli.flags import parse_train_flags, train_help
 from a3c_ps.cli.policy import write_file
 from a3c_ps.config.fields import TRUTH, Checked, setting
 from a3c_ps.config.options import FolderOptions, HostOptions, JsonOptions, RunOptions
+from a3c_ps.config.resolve import check_memory, default_logdir, resolve
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.deploy.config import MAX_NAME, KubernetesOptions, memory_bytes
 from a3c_ps.deploy.kubernetes import DATA, Pods, manifests
 from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.rundir import status
 from a3c_ps.rundir.folder import RunFolder
-from a3c_ps.rundir.status import progress_line
 
 _STATUS_USAGE = """usage: a3c-ps status --logdir=D [--json]
 
 Shows a run's state, its newest metrics and its tasks. Exits 1 if it is stalled, dead or failed.
 """
+
+_STOP_USAGE = """usage: a3c-ps stop --logdir=D
+
+Asks a run's chief to save and finish, and waits until it has. Training again resumes the run.
+"""
+
+_REPORT_USAGE = """usage: a3c-ps report --logdir=D [MORE ...] [--output=FILE] [--csv]
+
+Writes one self-contained HTML page on one or more runs. Name runs, or folders that hold runs. Runs
+that differ only in their seeds form a group, which is drawn as a band.
+"""
+
+_K8S_USAGE = """usage: a3c-ps k8s --image=I [--workers=N] [--ps=M] [flags]
+
+Prints Kubernetes manifests for a run, to pipe into `kubectl apply -f -`. Unless they are given,
+--workers is 4 and --wait_timeout is 6 hours. --logdir is a folder on the chief's volume.
+"""
+
+_STOP_TIMEOUT_SECONDS = 180.0
+_K8S_WORKERS = 4
+_K8S_WAIT_SECONDS = 6 * 3600  # A spot node can take hours to come.
 
 
 def status_usage(arguments: Sequence[str]) -> str:
@@ -41,21 +61,14 @@ def run_status(arguments: Sequence[str]) -> int:
         print(json.dumps(current))
     else:
         print(current["state"] + (f" ({current['reason']})" if current["reason"] else ""))
-        print(progress_line(current, settings, running=current["state"] == status.RUNNING))
+        print(status.progress_line(current, settings, running=current["state"] == status.RUNNING))
         for task in current["tasks"]:
-            name, life = f"{task['role']}-{task['index']}", "alive" if task["alive"] else "down"
+            name = f"{task['role']}-{task['index']}"
+            health = "alive" if task["alive"] else "down"
             place = f"pid {task['pid']} on {task['host']}"
-            print(f"{name:<11}{life:<6}{task['steps']:>14,} steps  {place}")
+            print(f"{name:<11}{health:<6}{task['steps']:>14,} steps  {place}")
     unwell = current["state"] in (status.STALLED, status.DEAD, status.FAILED)
     return Exit.FAILED if unwell else Exit.FINISHED
-
-
-_STOP_USAGE = """usage: a3c-ps stop --logdir=D
-
-Asks a run's chief to save and finish, and waits until it has. Training again resumes the run.
-"""
-
-_PATIENCE_SECONDS = 180.0
 
 
 def stop_usage(arguments: Sequence[str]) -> str:
@@ -72,7 +85,7 @@ def run_stop(arguments: Sequence[str]) -> int:
         folder.stop_request.touch()
     except OSError as error:
         raise UsageError(f"--logdir={folder.path} cannot be written: {error.strerror}.") from None
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
     while (_is_live(folder) or folder.is_locked()) and time.monotonic() < deadline:
         time.sleep(0.2)
     current = status.current_status(folder)
@@ -85,13 +98,6 @@ def run_stop(arguments: Sequence[str]) -> int:
 def _is_live(folder: RunFolder) -> bool:
     state = status.current_status(folder)["state"]
     return state in (status.STARTING, status.RUNNING, status.STALLED)
-
-
-_REPORT_USAGE = """usage: a3c-ps report --logdir=D [MORE ...] [--output=FILE] [--csv]
-
-Writes one self-contained HTML page on one or more runs. Name runs, or folders that hold runs. Runs
-that differ only in their seeds form a group, which is drawn as a band.
-"""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,12 +122,10 @@ def run_report(arguments: Sequence[str]) -> int:
     if not paths:
         raise UsageError("--logdir is needed: a run, or a folder of runs.")
 
-    from a3c_ps.report.runs import find_runs, group_runs
+    from a3c_ps.report.runs import as_csv, find_runs, group_runs
 
     groups = group_runs(find_runs(paths))
     if options.csv:
-        from a3c_ps.report.runs import as_csv
-
         text, name = as_csv(groups), "report.csv"
         if not options.output:
             print(text, end="")
@@ -131,7 +135,8 @@ def run_report(arguments: Sequence[str]) -> int:
 
         text, name = as_html(groups), "report.html"
     path = expand_path(options.output or name)
-    path = path / name if path.is_dir() else path
+    if path.is_dir():
+        path /= name
     write_file(path, text.encode(errors="replace"))
     print(path)
     return Exit.FINISHED
@@ -147,33 +152,21 @@ def _spelt_out(argument: str) -> list[str]:
     return [argument]
 
 
-_K8S_USAGE = """usage: a3c-ps k8s --image=I [--workers=N] [--ps=M] [flags]
-
-Prints Kubernetes manifests for a run, to pipe into `kubectl apply -f -`. Unless they are given,
---workers is 4 and --wait_timeout is 6 hours. --logdir is a folder on the chief's volume.
-"""
-
-_WORKERS = 4
-_WAIT_SECONDS = 6 * 3600  # A spot node can take hours to come.
-
-
 def k8s_usage(arguments: Sequence[str]) -> str:
-    return train_help(_K8S_USAGE, arguments, HostOptions, KubernetesOptions)
+    return flags.train_help(_K8S_USAGE, arguments, HostOptions, KubernetesOptions)
 
 
 def run_k8s(arguments: Sequence[str]) -> int:
-    flags, cls = parse_train_flags(arguments, HostOptions, KubernetesOptions)
-    options, where = flags.build(KubernetesOptions), flags.build(FolderOptions)
+    parsed, cls = flags.parse_train_flags(arguments, HostOptions, KubernetesOptions)
+    options, where = parsed.build(KubernetesOptions), parsed.build(FolderOptions)
     if not options.image:
         raise UsageError("--image is needed: build one from k8s/Dockerfile, and push it.")
-    if "gpus" in flags.values:
+    if "gpus" in parsed.values:
         raise UsageError("--gpus names one host's GPUs. For pods, use --worker_gpus=1.")
-    if options.kind == "tfjob" and any(name.startswith("essential_") for name in flags.values):
+    if options.kind == "tfjob" and any(name.startswith("essential_") for name in parsed.values):
         raise UsageError("A TFJob's workers are all alike. For --essential_* use --kind=jobs.")
 
-    from a3c_ps.config.resolve import check_memory, default_logdir, resolve
-
-    given = {"workers": _WORKERS} | flags.of(cls)
+    given = {"workers": _K8S_WORKERS} | parsed.of(cls)
     settings, _ = resolve(given)
     words = re.findall(r"[a-z0-9]+", posixpath.basename(default_logdir(given)).lower())
     seed = f"-{words.pop()}"  # Kept whole, so that two seeds never share a name.
@@ -182,7 +175,7 @@ def run_k8s(arguments: Sequence[str]) -> int:
         dataclasses.replace(options, name=name),
         _on_volume(where.logdir or name),
         run_flags=given | ({"reset": True} if where.reset else {}),
-        host_flags={"wait_timeout": _WAIT_SECONDS} | flags.of(HostOptions),
+        host_flags={"wait_timeout": _K8S_WAIT_SECONDS} | parsed.of(HostOptions),
     )
     limit = memory_bytes(pods.requests("worker", "worker")["memory"])
     for index in settings.distinct_workers():

@@ -21,6 +21,7 @@ from a3c_ps.config.options import JsonOptions, PolicyOptions, ProtocolOptions
 from a3c_ps.config.settings import Measure, Row
 from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import Exit, UsageError, describe
+from a3c_ps.rundir import files
 from a3c_ps.rundir.folder import TaskLog
 
 if TYPE_CHECKING:
@@ -30,48 +31,34 @@ if TYPE_CHECKING:
     from a3c_ps.agents.saved import SavedRun
     from a3c_ps.envs.gym_batch import Env
 
-
-def load_tensorflow(command: str) -> None:
-    """Loads it quietly, for one thread of the CPU."""
-    divert_native_output(TaskLog(None, command))
-    host.use_gpus([])
-    host.use_threads(1)
-
-
-def load_policy(saved: "SavedRun", command: str) -> "SingleEnvPolicy":
-    load_tensorflow(command)
-    from a3c_ps.agents.interface import SingleEnvPolicy
-
-    return SingleEnvPolicy(saved.agent(), saved.checkpoint.tensors)
-
-
-def make_folder(path: str | Path, flag: str) -> Path:
-    folder = expand_path(str(path))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"{flag}: {folder} cannot be made a folder: {error.strerror}.") from None
-    return folder
-
-
-def write_file(path: Path, data: bytes) -> None:
-    from a3c_ps.rundir import files
-
-    make_folder(path.parent, "--output")
-    try:
-        with files.replacing(path, durable=False) as file:
-            file.write(data)
-    except OSError as error:
-        raise UsageError(f"--output: {path} cannot be written: {error.strerror}.") from None
-
+log = logging.getLogger(__name__)
 
 _EVAL_USAGE = """usage: a3c-ps eval --logdir=D [--episodes=N] [--json] [flags]
 
-Plays whole games from a checkpoint, and prints the raw scores. A SPIRAL run paints its held-out
+Plays whole episodes from a checkpoint, and prints the raw scores. A SPIRAL run paints its held-out
 images, and prints their mean squared error. The run may still be training; its folder is only read.
 """
 
-log = logging.getLogger(__name__)
+_EXPORT_USAGE = """usage: a3c-ps export --logdir=D [--output=FOLDER] [flags]
+
+Writes a checkpoint's policy as a SavedModel that needs only TensorFlow, and beside it
+protocol.json, which says what the model takes and gives, and how its environment was played.
+"""
+
+_PLAY_USAGE = """usage: a3c-ps play --logdir=D [--episodes=N] [--output=FOLDER] [flags]
+
+Shows a run's agent in a window, until you close it or press Escape. With no display, or with
+--output, writes a video of each episode instead.
+"""
+
+_PAINT_USAGE = """usage: a3c-ps paint --logdir=D [--output=PATH] [flags] IMAGE
+
+Paints a PNG or JPEG image with a SPIRAL run. Writes the painting (.png), an animation of its
+strokes (.gif), and the strokes (.json and .svg). An unconditional run takes no image.
+"""
+
+_PROTOCOL = "protocol.json"
+_LEAST_HEIGHT = 400  # A window's, in pixels.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,11 +67,11 @@ class EvalOptions(Checked):
 
     episodes: int | None = setting(
         None,
-        f"Games to play. Unset: {EVAL_EPISODES}, or all held-out images.",
+        f"Episodes to play. Unset: {EVAL_EPISODES}, or all held-out images.",
         minimum=1,
         maximum=MAX_SAMPLES,
     )
-    record: str = setting("", "A folder for a video of each game, or a grid of the paintings.")
+    record: str = setting("", "A folder for a video of each episode, or a grid of the paintings.")
 
 
 _EVAL_OPTIONS = (PolicyOptions, EvalOptions, JsonOptions, ProtocolOptions)
@@ -106,7 +93,8 @@ def run_eval(arguments: Sequence[str]) -> int:
     results = {task: _evaluate(saved, options, folder, task) for task, saved in tasks.items()}
     if given.build(JsonOptions).json:
         first = next(iter(results.values()))
-        print(json.dumps(first | ({"games": results} if len(results) > 1 else {})))
+        by_task = {"games": results} if len(results) > 1 else {}
+        print(json.dumps(first | by_task))
     else:
         for task, saved in tasks.items():
             print(_in_words(task or saved.settings.env, results[task], saved.settings.measure))
@@ -134,17 +122,9 @@ def _evaluate(
 
 def _in_words(name: str, row: Row, measure: Measure) -> str:
     count = row["episodes"]
-    played = f"{count} {measure.episode}{'s' * (count > 1)} of {name} at step {row['steps']:,}"
+    noun = f"{measure.episode}s" if count > 1 else measure.episode
+    played = f"{count} {noun} of {name} at step {row['steps']:,}"
     return f"{played}: {measure.headline(row)}{measure.details(row)}"
-
-
-_EXPORT_USAGE = """usage: a3c-ps export --logdir=D [--output=FOLDER] [flags]
-
-Writes a checkpoint's policy as a SavedModel that needs only TensorFlow, and beside it
-protocol.json, which says what the model takes and gives, and how its environment was played.
-"""
-
-_PROTOCOL = "protocol.json"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -182,19 +162,12 @@ def run_export(arguments: Sequence[str]) -> int:
     return Exit.FINISHED
 
 
-_PLAY_USAGE = """usage: a3c-ps play --logdir=D [--episodes=N] [--output=FOLDER] [flags]
-
-Shows a run's agent in a window, until you close it or press Escape. With no display, or with
---output, writes a video of each game instead.
-"""
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlayOptions(Checked):
     """Playing."""
 
     episodes: int | None = setting(
-        None, "Games to play. Unset: 1 video, or no end.", minimum=1, maximum=MAX_SAMPLES
+        None, "Episodes to play. Unset: 1 video, or no end.", minimum=1, maximum=MAX_SAMPLES
     )
     output: str = setting("", "The videos' folder. Unset: play/ in the run folder.")
 
@@ -215,7 +188,9 @@ def run_play(arguments: Sequence[str]) -> int:
 
     tasks = open_tasks(given.build(PolicyOptions), given.of(ProtocolOptions))
     saved = next(iter(tasks.values()))
-    name, random, policy = saved.settings.env, saved.random(), load_policy(saved, "play")
+    name = saved.settings.env
+    random = saved.random()
+    policy = load_policy(saved, "play")
     try:
         env = policy.make_env(render=True)
         env.reset(seed=int(random.integers(2**31 - 1)))
@@ -266,18 +241,18 @@ def _play(
     random: "np.random.Generator",
     show: Callable[..., bool | None],
 ) -> float | None:
-    """One game's score; None if `show` returns false before it ends."""
-    (observation, _), score, over = env.reset(), 0.0, False
+    """Plays one episode and returns its score, or None if `show` returns False before the end."""
+    observation, _ = env.reset()
+    score = 0.0
+    over = False
     policy.reset()
     while show(_screen(env)) is not False:
         if over:
             return score
         observation, reward, terminated, truncated, _ = env.step(policy.act(observation, random))
-        score, over = score + float(reward), terminated or truncated
+        score += float(reward)
+        over = terminated or truncated
     return None
-
-
-_LEAST_HEIGHT = 400
 
 
 def open_window(title: str, frames_per_second: float) -> Callable[["np.ndarray"], bool] | None:
@@ -311,13 +286,6 @@ def open_window(title: str, frames_per_second: float) -> Callable[["np.ndarray"]
     return show
 
 
-_PAINT_USAGE = """usage: a3c-ps paint --logdir=D [--output=PATH] [flags] IMAGE
-
-Paints a PNG or JPEG image with a SPIRAL run. Writes the painting (.png), an animation of its
-strokes (.gif), and the strokes (.json and .svg). An unconditional run takes no image.
-"""
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PaintOptions(Checked):
     """Painting."""
@@ -345,7 +313,8 @@ def run_paint(arguments: Sequence[str]) -> int:
     settings = saved.settings
     if not isinstance(settings, SpiralSettings):
         raise UsageError(f"{saved.folder.path} is a run of {settings.agent}. Only spiral paints.")
-    if len(given.words) != settings.conditional:
+    images_needed = 1 if settings.conditional else 0
+    if len(given.words) != images_needed:
         wanted = "one image to paint" if settings.conditional else "no image: it paints from noise"
         raise UsageError(f"This run takes {wanted}.")
     source = expand_path(given.words[0]) if given.words else None
@@ -356,3 +325,36 @@ def run_paint(arguments: Sequence[str]) -> int:
         write_file(path, content)
         print(path)
     return Exit.FINISHED
+
+
+def load_tensorflow(command: str) -> None:
+    """Loads TensorFlow quietly, for one thread of the CPU."""
+    divert_native_output(TaskLog(None, command))
+    host.use_gpus([])
+    host.use_threads(1)
+
+
+def load_policy(saved: "SavedRun", command: str) -> "SingleEnvPolicy":
+    load_tensorflow(command)
+    from a3c_ps.agents.interface import SingleEnvPolicy
+
+    return SingleEnvPolicy(saved.agent(), saved.checkpoint.tensors)
+
+
+def make_folder(path: str | Path, flag: str) -> Path:
+    folder = expand_path(str(path))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"{flag}: {folder} cannot be made a folder: {error.strerror}.") from None
+    return folder
+
+
+def write_file(path: Path, data: bytes) -> None:
+
+    make_folder(path.parent, "--output")
+    try:
+        with files.replacing(path, durable=False) as file:
+            file.write(data)
+    except OSError as error:
+        raise UsageError(f"--output: {path} cannot be written: {error.strerror}.") from None

@@ -22,6 +22,7 @@ from a3c_ps.rundir.folder import RunFolder, TaskLog, recordings_in
 from a3c_ps.rundir.status import at_most_every, duration, progress_line, progress_logger
 
 _PATIENCE = 2.0  # Seconds to wait for a reader that has stopped reading.
+_LIVE_EVERY = 0.5  # Seconds between redraws of the progress bar.
 
 
 class _LossyOutput(io.FileIO):
@@ -60,12 +61,9 @@ def divert_native_output(task_log: TaskLog) -> None:
     faulthandler.enable(sys.stderr)
 
 
-_LIVE_EVERY = 0.5
-
-
 @contextlib.contextmanager
 def progress_display(folder: RunFolder, settings: AgentSettings) -> Iterator[Callable[[], None]]:
-    """Yields a function to call often."""
+    """Yields a function to call often, which draws a bar on a terminal and else logs lines."""
     console = Console(file=sys.stderr)
     if not (sys.stderr.isatty() and console.is_interactive):
         yield progress_logger(folder, settings)

@@ -23,11 +23,12 @@ from a3c_ps.config.resolve import check_this_host
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.errors import Exit, ExitError, UsageError
 from a3c_ps.heartbeat import Clock, Shutdown
-from a3c_ps.host import isolate
 from a3c_ps.ps.topology import EVALUATOR, ROLES, Task, task_from
 from a3c_ps.rundir.folder import FolderLock, Run, RunFolder, TaskLog
 from a3c_ps.supervisor.launcher import Launcher, check_port, free_addresses, toucher
 from a3c_ps.supervisor.process import ForkServer
+
+log = logging.getLogger(__name__)
 
 _LAUNCH_USAGE = """usage: a3c-ps launch [--workers=N] [--ps=M] [flags]
 
@@ -35,7 +36,22 @@ Trains with ps, chief and workers as processes on this host, and restarts any th
 The same command again resumes the run.
 """
 
-log = logging.getLogger(__name__)
+_TRAIN_USAGE = """usage: a3c-ps train [flags]
+
+Trains in one process, with workers as threads and no socket. Given TF_CONFIG, or --job_name and
+--ps_hosts, runs one task of a cluster instead; only its chief needs the run's flags.
+The same command again resumes the run.
+"""
+
+_GPU_PROBE = """
+import sys
+from a3c_ps.errors import UsageError
+from a3c_ps.host import use_gpus
+try:
+    use_gpus([int(number) for number in sys.argv[2:]], float(sys.argv[1]))
+except UsageError as error:
+    print(error)
+"""
 
 
 def launch_usage(arguments: Sequence[str]) -> str:
@@ -50,7 +66,7 @@ def run_launch(arguments: Sequence[str]) -> int:
     if where.reset or not (where.logdir and RunFolder(where.logdir).read_config()):
         cls.fetch(flags.of(cls))
     # Early, since the kernel refuses once an imported library has started a thread.
-    exposed = isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
+    exposed = host.isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
 
     opened = open_here(flags.of(cls), where, options, embedded=False)
     settings = opened.config.settings
@@ -74,14 +90,6 @@ def run_launch(arguments: Sequence[str]) -> int:
     return code
 
 
-_TRAIN_USAGE = """usage: a3c-ps train [flags]
-
-Trains in one process, with workers as threads and no socket. Given TF_CONFIG, or --job_name and
---ps_hosts, runs one task of a cluster instead; only its chief needs the run's flags.
-The same command again resumes the run.
-"""
-
-
 def train_usage(arguments: Sequence[str]) -> str:
     return train_help(_TRAIN_USAGE, arguments, HostOptions, TaskOptions)
 
@@ -91,11 +99,10 @@ def run_train(arguments: Sequence[str]) -> int:
     flags, cls = parse_train_flags(arguments, HostOptions, TaskOptions)
     task_options = flags.build(TaskOptions)
     task = task_from(task_options, os.environ.get("TF_CONFIG", ""))
-    request = flags.of(cls), flags.build(FolderOptions), flags.build(HostOptions)
+    given, where, options = flags.of(cls), flags.build(FolderOptions), flags.build(HostOptions)
     if task is None:
-        return run_embedded(*request)
-
-    return run_task(task, *request, task_options.heartbeat_file)
+        return run_embedded(given, where, options)
+    return run_task(task, given, where, options, task_options.heartbeat_file)
 
 
 def open_here(
@@ -112,10 +119,12 @@ def open_here(
 
 
 def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOptions) -> int:
+    """Trains in this process, and returns the exit code."""
     run = open_here(given, where, options, embedded=True)
     code: int = Exit.FINISHED
     if not run.limit_met:
-        shutdown, task_log = Shutdown().catch_signals(), TaskLog(run.folder, "chief-0")
+        shutdown = Shutdown().catch_signals()
+        task_log = TaskLog(run.folder, "chief-0")
         divert_native_output(task_log)
         with progress_display(run.folder, run.config.settings) as refresh:
 
@@ -135,10 +144,12 @@ def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOp
 def run_task(
     task: Task, given: Mapping[str, Any], where: FolderOptions, options: HostOptions, heartbeat: str
 ) -> int:
+    """Supervises one task of a cluster. `heartbeat` is the file of a liveness probe, if any."""
     if task.role == EVALUATOR:
         log.info("The chief evaluates, so this evaluator task has nothing to do.")
         return Exit.FINISHED
-    shutdown, touch = Shutdown().catch_signals(), toucher(heartbeat)
+    shutdown = Shutdown().catch_signals()
+    touch = toucher(heartbeat)
     options = dataclasses.replace(
         options, worker_threads=options.worker_threads or host.usable_cores()
     )
@@ -161,7 +172,7 @@ def _run_chief(
     clock: Clock,
     touch: Callable[[], None],
 ) -> int:
-
+    """Takes the run folder, once any earlier chief has let go, and supervises the chief."""
     from a3c_ps.rundir.prepare import open_run
 
     def wait_for_lock(folder: RunFolder) -> FolderLock:
@@ -194,21 +205,17 @@ def _run_chief(
     return code
 
 
-_PROBE = """
-import sys
-from a3c_ps.errors import UsageError
-from a3c_ps.host import use_gpus
-try:
-    use_gpus([int(number) for number in sys.argv[2:]], float(sys.argv[1]))
-except UsageError as error:
-    print(error)
-"""
-
-
 def check_gpus(options: HostOptions) -> None:
     """Finds a missing GPU before anything starts, without loading TensorFlow in this process."""
     numbers = [str(number) for number in syntax.whole_numbers(options.gpus)]
     if numbers:
-        command = [sys.executable, "-P", "-c", _PROBE, str(options.gpu_memory_fraction), *numbers]
+        command = [
+            sys.executable,
+            "-P",
+            "-c",
+            _GPU_PROBE,
+            str(options.gpu_memory_fraction),
+            *numbers,
+        ]
         if problem := subprocess.run(command, capture_output=True, text=True, check=False).stdout:
             raise UsageError(problem.strip())
