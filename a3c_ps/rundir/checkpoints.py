@@ -45,8 +45,9 @@ class Progress:
     updates: int = 0
     episodes: int = 0
     seconds: float = 0.0
-    scores: list[float] = dataclasses.field(default_factory=list)  # The first game's newest.
-    game_scores: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # If several.
+    scores: list[float] = dataclasses.field(default_factory=list)  # The first task's newest.
+    # Each task's newest, if there are several tasks.
+    game_scores: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     worker_steps: dict[str, int] = dataclasses.field(default_factory=dict)
     largest_weight: float = 0.0  # In the last checkpoint.
     # Before this episode, `scores` hold some from before the weights last jumped.
@@ -79,6 +80,8 @@ class Progress:
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
+    """A run's tensors and progress at one moment."""
+
     progress: Progress
     tensors: dict[str, np.ndarray]
     path: Path | None = None

@@ -1,6 +1,7 @@
 """File operations that a kill, a full disk or a passing I/O error cannot leave half done.
 
-The run's histories, as JSON Lines. A restart reads them from the end, whatever their length.
+A run's histories are JSON Lines files of rows. A restart reads them from the end, so their length
+does not matter.
 """
 
 import contextlib
@@ -21,12 +22,26 @@ from a3c_ps.errors import RunError, UsageError
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Row = dict[str, Any]
 
 PARTIAL = ".partial"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 _RETRY_SECONDS = (0.1, 0.4, 1.5, 3.0)
 _WARN_EVERY = 60.0
+
+_NUMBER = (int, float)
+# What readers rely on in each file's rows. A line that lacks any of it is no row.
+_REQUIRED: dict[str, dict[str, tuple[type, ...]]] = {
+    "metrics": dict.fromkeys(("steps", "seconds", "steps_per_second"), _NUMBER)
+    | {"score": (*_NUMBER, type(None))},
+    "episodes": dict.fromkeys(("episode", "steps", "score"), _NUMBER),
+    "evals": dict.fromkeys(("steps", "seconds"), _NUMBER),
+    "events": {"time": _NUMBER, "event": (str,)},
+}
+_EPISODES_IN_FULL = 2**20
+_BLOCK_BYTES = 2**16
+
 _last_warned: dict[str, float] = {}
 
 
@@ -121,21 +136,6 @@ def anonymous_file() -> int:
         return os.memfd_create("a3c_ps")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
-
-
-Row = dict[str, Any]
-
-_NUMBER = (int, float)
-# What readers rely on in each file's rows. A line that lacks any of it is no row.
-_REQUIRED: dict[str, dict[str, tuple[type, ...]]] = {
-    "metrics": dict.fromkeys(("steps", "seconds", "steps_per_second"), _NUMBER)
-    | {"score": (*_NUMBER, type(None))},
-    "episodes": dict.fromkeys(("episode", "steps", "score"), _NUMBER),
-    "evals": dict.fromkeys(("steps", "seconds"), _NUMBER),
-    "events": {"time": _NUMBER, "event": (str,)},
-}
-_EPISODES_IN_FULL = 2**20
-_BLOCK_BYTES = 2**16
 
 
 def append_rows(path: Path, rows: Iterable[Row]) -> None:

@@ -1,7 +1,4 @@
-"""The run folder: where its files are, whose they are, and who may write them.
-
-A task's log file, which takes all that the process prints and never grows without bound.
-"""
+"""The run folder: where its files are, whose they are, and who may write them."""
 
 import contextlib
 import dataclasses
@@ -31,6 +28,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "ale-py", "numpy")
 _LOCK_PATIENCE = 0.3  # Seconds. `status` takes the lock for an instant to see if it is free.
+_MAX_LOG_BYTES = 5 * 2**20
 
 # Every name that a run writes, apart from config.json and the lock. Nothing else is ever deleted.
 _OWN_NAMES = {
@@ -54,6 +52,8 @@ class RunConfig:
 
 
 class FolderLostError(FileNotFoundError):
+    """The folder that a run has claimed is gone, or holds another run."""
+
     def __init__(self) -> None:
         super().__init__(errno.ENOENT, "the run folder was deleted, or now holds another run")
 
@@ -69,7 +69,10 @@ class _Entry:
 
 
 class RunFolder:
-    """Once it is claimed for a run, its paths lead into that run's folder or raise an OSError."""
+    """The paths and records of one run.
+
+    Once it is claimed for a run, its paths lead into that run's folder or raise an OSError.
+    """
 
     config_file = _Entry("config.json")
     metrics = _Entry("metrics.jsonl")
@@ -135,7 +138,7 @@ class RunFolder:
         return self._path
 
     def read_config(self) -> RunConfig | None:
-        """None where there is no run yet."""
+        """Returns None where there is no run yet."""
         try:
             stored = json.loads(files.retrying(lambda: self.config_file.read_bytes()))
             version, values = stored["format_version"], dict(stored["settings"])
@@ -304,11 +307,11 @@ class Run:
         self.lock.close()
 
 
-_MAX_BYTES = 5 * 2**20
-
-
 class TaskLog:
-    """Never raises: what a full disk refuses is dropped."""
+    """A task's log file, which takes all that the process prints and never grows without bound.
+
+    It never raises: what a full disk refuses is dropped.
+    """
 
     def __init__(self, folder: RunFolder | None, task: str) -> None:
         """A task that cannot write to the run folder logs to memory."""
@@ -331,9 +334,9 @@ class TaskLog:
         """Moves a full log's newest part to `<name>.1`."""
         with contextlib.suppress(OSError):
             size = os.fstat(self.descriptor).st_size
-            if size <= _MAX_BYTES:
+            if size <= _MAX_LOG_BYTES:
                 return
-            newest = os.pread(self.descriptor, _MAX_BYTES, size - _MAX_BYTES)
+            newest = os.pread(self.descriptor, _MAX_LOG_BYTES, size - _MAX_LOG_BYTES)
             os.ftruncate(self.descriptor, 0)
             os.lseek(self.descriptor, 0, os.SEEK_SET)
             if self.path:
@@ -350,7 +353,7 @@ class TaskLog:
 
 
 def recordings_in(directory: Path) -> list[Path]:
-    """A run's videos or pictures, oldest first."""
+    """Returns a run's videos or pictures, oldest first."""
     return sorted(p for p in directory.glob("*") if re.fullmatch(r"step-\d+\.(webm|png)", p.name))
 
 

@@ -1,7 +1,4 @@
-"""Writes TensorBoard's event files directly: no thread, and errors are plain OSErrors.
-
-Videos as WebM with VP8, which browsers play and OpenCV's wheel can write.
-"""
+"""What a run writes for people to look at: TensorBoard's events, and videos."""
 
 import contextlib
 import io
@@ -22,8 +19,13 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from a3c_ps.rundir import files
 from a3c_ps.rundir.folder import RunFolder
 
+_MAX_VIDEO_SECONDS = 300
+_LEAST_HEIGHT = 400  # Small screens are enlarged by a whole factor, to keep their pixels sharp.
+
 
 class Board:
+    """Writes TensorBoard's event files directly, with no thread, so errors are plain OSErrors."""
+
     def __init__(self, folder: RunFolder, steps: int) -> None:
         """Tells TensorBoard to forget what earlier files say about steps beyond `steps`."""
         self._folder, self._name = folder, f"events.out.tfevents.{time.time_ns()}.a3c_ps"
@@ -46,7 +48,7 @@ class Board:
         self._write(step=steps, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def settings(self, flags: Mapping[str, Any], name: str) -> None:
-        """For the HParams tab."""
+        """Writes the flags for the HParams tab."""
         known = {flag: _as_utf8(value) for flag, value in flags.items() if value not in (None, "")}
         summary = hparams_pb(known, _as_utf8(name))
         self._write(summary=Summary.FromString(summary.SerializeToString()))
@@ -62,7 +64,7 @@ class Board:
 
 
 def _as_utf8(value: Any) -> Any:
-    """Protocol buffers refuse the bytes of a path that are not UTF-8."""
+    """Replaces the bytes of a path that are not UTF-8, which protocol buffers refuse."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
@@ -80,18 +82,17 @@ def _histogram(tensor: np.ndarray) -> HistogramProto:
     )
 
 
-_MAX_SECONDS = 300
-_LEAST_HEIGHT = 400  # Small screens are enlarged by a whole factor, to keep their pixels sharp.
-
-
 class Video:
-    """Appears under its name only when whole, and only if it got a frame."""
+    """Writes WebM with VP8, which browsers play and OpenCV's wheel can encode.
+
+    The file appears under its name only when it is whole, and only if it got a frame.
+    """
 
     def __init__(self, path: Path, frames_per_second: float) -> None:
         self.path = path
         self._partial = path.with_suffix(".partial.webm")  # The suffix picks the container.
         self._rate = frames_per_second
-        self._room = int(_MAX_SECONDS * frames_per_second)
+        self._room = int(_MAX_VIDEO_SECONDS * frames_per_second)
         self._writer: cv2.VideoWriter | None = None
 
     @property

@@ -1,6 +1,6 @@
 """Takes a run folder for training: checks everything first, then locks, resets and records.
 
-live.flags: the settings that a user may change by editing a file while a run goes on.
+It also keeps live.flags, the file in which a user may change some settings while a run goes on.
 """
 
 import dataclasses
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _TOPOLOGY = ("ps", "workers")
 _DIGEST_PREFIX = "flags:"
+_HEADING = "# Edit and save, and the run takes the new values up. Each is scaled by its schedule.\n"
 
 
 def open_run(
@@ -34,7 +35,7 @@ def open_run(
     wait_for_lock: Callable[[RunFolder], FolderLock] | None = None,
     by_scheduler: bool = False,
 ) -> Run:
-    """Raises UsageError before anything on disk has changed.
+    """Starts or resumes a run. Raises UsageError before anything on disk has changed.
 
     Args:
         given: the settings that the user named.
@@ -99,14 +100,12 @@ def open_run(
         position = progress.timeline.progress(progress.steps)
         if not limit_met and not scheduled(1, settings.learning_rate_schedule, position):
             log.warning("The learning rate's schedule stands at 0. Give another, to learn on.")
-    for warning in (
-        [] if limit_met else settings.warnings(checkpoint.progress.steps if checkpoint else 0)
-    ):
-        log.warning("Warning: %s", warning)
     if limit_met:
         log.info("The run has reached its --%s. Raise that to train on.", limit_met)
         status.write_status(folder, status.FINISHED, reason=limit_met)
     else:
+        for warning in settings.warnings(checkpoint.progress.steps if checkpoint else 0):
+            log.warning("Warning: %s", warning)
         status.announce_start(folder)
     return Run(folder, config, lock, limit_met)
 
@@ -155,9 +154,6 @@ def _has_reset(given: Mapping[str, Any], stored: RunConfig) -> bool:
         return False
 
 
-_HEADING = "# Edit and save, and the run takes the new values up. Each is scaled by its schedule.\n"
-
-
 def write_live_flags(path: Path, settings: AgentSettings) -> None:
     lines = [f"--{name}={getattr(settings, name)}\n" for name in _live_fields(settings)]
     with files.tolerating(path.name), files.replacing(path, durable=False) as file:
@@ -165,7 +161,7 @@ def write_live_flags(path: Path, settings: AgentSettings) -> None:
 
 
 def read_edits(path: Path, settings: AgentSettings) -> dict[str, Any]:
-    """How the file differs from `settings`. A bad edit is a warning, and changes nothing."""
+    """Returns how the file differs from `settings`. A bad edit is a warning, and is ignored."""
     fields, edits = _live_fields(settings), {}
     try:
         for argument in read_flagfile(path) if os.path.isfile(path) else ():
@@ -183,24 +179,24 @@ def read_edits(path: Path, settings: AgentSettings) -> dict[str, Any]:
 
 @dataclasses.dataclass
 class LiveFlags:
-    """Watches the file."""
+    """Watches live.flags for edits."""
 
     folder: RunFolder
     _seen: object = None
     _handled: object = None
 
     def poll(self, settings: AgentSettings) -> dict[str, Any]:
-        """New edits, once the file has stood still from one call to the next."""
+        """Returns new edits, once the file has stood still from one call to the next."""
         try:
             path = self.folder.live_flags
             stat = path.stat()
         except OSError:
             return {}
-        stamp, before = (stat.st_mtime_ns, stat.st_size), self._seen
-        self._seen = stamp
-        if stamp != before or stamp == self._handled:
+        version, before = (stat.st_mtime_ns, stat.st_size), self._seen
+        self._seen = version
+        if version != before or version == self._handled:
             return {}
-        self._handled = stamp
+        self._handled = version
         return read_edits(path, settings)
 
 

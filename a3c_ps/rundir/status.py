@@ -1,7 +1,4 @@
-"""status.json: what the chief last said of the run, and what that means now.
-
-A run's progress in words.
-"""
+"""A run's status: what the chief last wrote in status.json, what that means now, and in words."""
 
 import contextlib
 import datetime
@@ -18,6 +15,8 @@ from a3c_ps.config.settings import AgentSettings
 from a3c_ps.rundir import files
 from a3c_ps.rundir.folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 STARTING = "starting"
 RUNNING = "running"
 FINISHED = "finished"
@@ -29,6 +28,7 @@ DEAD = "dead"
 
 _FRESH_SECONDS = 10.0
 _START_SECONDS = 180.0  # A start that shows no progress for this long counts as stalled.
+_LINE_EVERY = 10.0
 _LEAST_BYTES = 4096
 NO_METRICS = {
     "seconds": 0.0,
@@ -90,7 +90,7 @@ def _write(folder: RunFolder, text: bytes) -> None:
 
 
 def current_status(folder: RunFolder) -> dict[str, Any]:
-    """The newest metrics row with `state` and `tasks`, judged as of now."""
+    """Returns the newest metrics row with `state` and `tasks`, judged as of now."""
     status, now = read_status(folder), time.time()
     state = status["state"]
     if state in (STARTING, RUNNING):
@@ -103,11 +103,6 @@ def current_status(folder: RunFolder) -> dict[str, Any]:
     heard = heard and now - status["written_at"] <= _FRESH_SECONDS
     tasks = [task | {"alive": task["alive"] and heard} for task in status["tasks"]]
     return status["metrics"] | {"state": state, "reason": status["reason"], "tasks": tasks}
-
-
-log = logging.getLogger(__name__)
-
-_LINE_EVERY = 10.0
 
 
 def progress_logger(folder: RunFolder, settings: AgentSettings) -> Callable[[], None]:
