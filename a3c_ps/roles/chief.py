@@ -34,6 +34,8 @@ _JUMP = 10.0  # A factor by which the largest weight hardly grows between two ch
 
 
 class Chief:
+    """Polls the ps tasks, and acts on what the workers report and the user asks."""
+
     def __init__(
         self, control: Control, context: Context, folder: RunFolder, finished: bool = False
     ) -> None:
@@ -153,7 +155,7 @@ class Chief:
         return os.path.exists(request)
 
     def _apply(self, edits: dict[str, Any], config_version: int) -> None:
-        """Workers read the published config again when they see a new version."""
+        """Publishes edited settings. Workers read the config again when its version changes."""
 
         def edited(settings: AgentSettings) -> AgentSettings:
             return dataclasses.replace(settings, **edits).derived(edits, is_new=False)
@@ -253,7 +255,7 @@ class Chief:
         """Saves, and has every ps replaced by a new process."""
         if self._save_paused():
             counts = {"steps": self._progress.steps, "updates": self._progress.updates}
-            self._folder.record("renew", **counts, reason=reason)
+            self._folder.record("renew", **counts, reason=reason)  # The event of a recycling.
             self._control.mark(Phase.RETIRED, self._generation.id)
             raise restart(f"Saved, and recycling the ps tasks: {reason}.")
         self._recyclable_at = self._clock.now() + _RETRY_RECYCLING_SECONDS

@@ -19,7 +19,7 @@ from a3c_ps.rundir.media import Board
 
 log = logging.getLogger(__name__)
 
-_SHARE_FOR_EPISODES = 0.85  # Of the last evaluation's time. The rest is for its other measures.
+_SHARE_FOR_EPISODES = 0.85  # The rest of the last evaluation's time is for its other measures.
 _OVERRUN_SECONDS = 10.0  # For a step that is under way when the time is up.
 
 
@@ -138,7 +138,8 @@ class Evaluator:
                 seconds=(attempt.deadline - now()) / (len(agents) - len(results)),
                 clock=now,
             )
-            results.append(when | ({"game": task} if task else {}) | agent.evaluate(request))
+            label = {"game": task} if task else {}  # Rows store the task under this key.
+            results.append(when | label | agent.evaluate(request))
         return results
 
     def _record(self, row: Row) -> None:

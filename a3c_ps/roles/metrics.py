@@ -1,7 +1,4 @@
-"""Which workers the chief has heard from, and what their silence means for the run.
-
-Turns the workers' reports into the run's progress, its rows, its curves and its status.
-"""
+"""What the chief makes of the workers' reports: membership, progress, rows, curves and status."""
 
 import collections
 import dataclasses
@@ -25,18 +22,23 @@ log = logging.getLogger(__name__)
 _SILENCE = 5.0  # Seconds until a worker counts as down, unless its reports are slower than that.
 _PATIENCE_KEPT = 0.995  # From one report to the next.
 _REMARK_EVERY = 30.0
+_ROW_EVERY = 3.0
 
 
 @dataclasses.dataclass
 class Member:
+    """A worker's process, as the chief last heard of it."""
+
     host: str
     pid: int
     heard_at: float
-    patience: float
+    patience: float  # The seconds of silence after which it counts as down.
     alive: bool
 
 
 class Membership:
+    """Tracks which workers the chief has heard from, and what their silence means for the run."""
+
     def __init__(self, settings: AgentSettings, wait_timeout: float, clock: Clock) -> None:
         self.members: dict[int, Member] = {}
         self._essential = settings.essential_workers()
@@ -111,11 +113,10 @@ class Membership:
         return missing
 
 
-_ROW_EVERY = 3.0
-
-
 @dataclasses.dataclass
 class _Ratio:
+    """A running total over a running count, which is a mean or a speed."""
+
     total: float = 0.0
     count: float = 0.0
 
@@ -129,6 +130,8 @@ class _Ratio:
 
 
 class MetricsAggregator:
+    """Turns the workers' reports into the run's progress, its rows, its curves and its status."""
+
     def __init__(
         self,
         folder: RunFolder,

@@ -1,7 +1,4 @@
-"""A ps: a TensorFlow server, and its own window on the control variables that it holds.
-
-A ps: it serves, and watches its own variables for the moment to exit.
-"""
+"""A ps: it runs a TensorFlow server, and watches its own variables for the moment to exit."""
 
 import json
 import logging
@@ -16,55 +13,6 @@ from a3c_ps.ps.topology import Task, split_address
 from a3c_ps.roles.task import POLL_SECONDS, Context
 from a3c_ps.tf_compat import open_for_clients
 
-
-class ParameterServer:
-    def __init__(self, task: Task, identity: dict[str, Any], threads: int) -> None:
-        """Starts serving. A server cannot be stopped: it ends with its process."""
-        _, port = split_address(task.ps_hosts[task.index])
-        # It knows of no other task, and its own name need not resolve.
-        cluster = tf.train.ClusterSpec({"ps": {task.index: f"localhost:{port}"}})
-        config = tf.compat.v1.ConfigProto(
-            inter_op_parallelism_threads=max(4, threads),
-            intra_op_parallelism_threads=1,
-            device_count={"GPU": 0},
-        )
-        try:
-            self._server = tf.distribute.Server(cluster, "ps", task.index, config=config)
-        except tf.errors.OpError:
-            raise RunError(f"Cannot listen on port {port}: is another program using it?") from None
-        open_for_clients(f"localhost:{port}", self._server.server_def)
-
-        # The server's variables are out of reach of this process's eager context, but not of a
-        # session that targets the server.
-        with tf.Graph().as_default() as graph:
-            first: dict[str, Any] = dict.fromkeys(NUMBERS, tf.constant(0, tf.int64))
-            first |= dict.fromkeys(TEXTS, tf.constant(""))
-            first["identity"] = tf.constant(json.dumps(identity))
-            handles = {
-                name: tf.raw_ops.VarHandleOp(
-                    dtype=value.dtype, shape=(), shared_name=name, container=CONTAINER
-                )
-                for name, value in first.items()
-            }
-            start = [
-                tf.raw_ops.AssignVariableOp(resource=handles[n], value=first[n]) for n in first
-            ]
-            self._numbers = {
-                name: tf.raw_ops.ReadVariableOp(resource=handles[name], dtype=tf.int64)
-                for name in NUMBERS
-            }
-            one = tf.constant(1, tf.int64)
-            self._leave = tf.raw_ops.AssignVariableOp(resource=handles["leaving"], value=one)
-        self._session = tf.compat.v1.Session(self._server.target, graph)
-        self._session.run(start)
-
-    def numbers(self) -> dict[str, int]:
-        return {name: int(value) for name, value in self._session.run(self._numbers).items()}
-
-    def announce_leaving(self) -> None:
-        self._session.run(self._leave)
-
-
 log = logging.getLogger(__name__)
 
 _LINGER_SECONDS = 10.0  # After the end, so that every worker can learn of it.
@@ -73,6 +21,8 @@ _REMARK_EVERY = 60.0
 
 
 class Server(Protocol):
+    """What `run_ps` needs of a `ParameterServer`, so that a simulation can stand in for one."""
+
     def numbers(self) -> dict[str, int]:
         """Returns the control variables that this ps holds."""
 
@@ -80,10 +30,11 @@ class Server(Protocol):
 
 
 def run_ps(server: Server, context: Context) -> NoReturn:
-    """Ends by raising `ExitError`."""
+    """Watches the server until it is time to exit, and then raises `ExitError`."""
     clock, heartbeat = context.clock, context.heartbeat
     first_remark = min(_REMARK_EVERY, context.options.wait_timeout / 2)
-    remark_at, chief_beats, saves = clock.now() + first_remark, 0, 0
+    remark_at = clock.now() + first_remark
+    chief_beats = saves = 0
     while True:
         if context.shutdown.code is not None:
             _let_chief_save(server, context)
@@ -130,3 +81,53 @@ def _let_chief_save(server: Server, context: Context) -> None:
     while context.clock.now() - started_at < patience.get(Phase(server.numbers()["phase"]), 0):
         context.heartbeat.advance()
         context.clock.sleep(POLL_SECONDS)
+
+
+class ParameterServer:
+    """A TensorFlow server, with a view of the control variables that it holds."""
+
+    def __init__(self, task: Task, identity: dict[str, Any], threads: int) -> None:
+        """Starts serving. A server cannot be stopped: it ends with its process."""
+        _, port = split_address(task.ps_hosts[task.index])
+        # It knows of no other task, and its own name need not resolve.
+        cluster = tf.train.ClusterSpec({"ps": {task.index: f"localhost:{port}"}})
+        config = tf.compat.v1.ConfigProto(
+            inter_op_parallelism_threads=max(4, threads),
+            intra_op_parallelism_threads=1,
+            device_count={"GPU": 0},
+        )
+        try:
+            self._server = tf.distribute.Server(cluster, "ps", task.index, config=config)
+        except tf.errors.OpError:
+            raise RunError(f"Cannot listen on port {port}: is another program using it?") from None
+        open_for_clients(f"localhost:{port}", self._server.server_def)
+
+        # The server's variables are out of reach of this process's eager context, but not of a
+        # session that targets the server.
+        with tf.Graph().as_default() as graph:
+            first: dict[str, Any] = dict.fromkeys(NUMBERS, tf.constant(0, tf.int64))
+            first |= dict.fromkeys(TEXTS, tf.constant(""))
+            first["identity"] = tf.constant(json.dumps(identity))
+            handles = {
+                name: tf.raw_ops.VarHandleOp(
+                    dtype=value.dtype, shape=(), shared_name=name, container=CONTAINER
+                )
+                for name, value in first.items()
+            }
+            start = [
+                tf.raw_ops.AssignVariableOp(resource=handles[n], value=first[n]) for n in first
+            ]
+            self._numbers = {
+                name: tf.raw_ops.ReadVariableOp(resource=handles[name], dtype=tf.int64)
+                for name in NUMBERS
+            }
+            one = tf.constant(1, tf.int64)
+            self._leave = tf.raw_ops.AssignVariableOp(resource=handles["leaving"], value=one)
+        self._session = tf.compat.v1.Session(self._server.target, graph)
+        self._session.run(start)
+
+    def numbers(self) -> dict[str, int]:
+        return {name: int(value) for name, value in self._session.run(self._numbers).items()}
+
+    def announce_leaving(self) -> None:
+        self._session.run(self._leave)

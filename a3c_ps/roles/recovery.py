@@ -49,6 +49,8 @@ def notes_on(progress: Progress, context: Context) -> dict[str, Any]:
 
 
 class Recovery:
+    """A new chief's way from whatever the ps tasks hold to a `Generation` that it can run."""
+
     def __init__(
         self, control: Control, context: Context, folder: RunFolder, config: RunConfig
     ) -> None:
@@ -106,7 +108,7 @@ class Recovery:
             progress.seconds = max(progress.seconds, row.get("seconds", 0))
         progress.steps, progress.updates = steps, control.read("updates")
         control.mark(Phase.READY, generation)
-        self._folder.record("adopt", steps=steps, updates=progress.updates)
+        self._folder.record("adopt", steps=steps, updates=progress.updates)  # A failover's event.
         log.info("Took up the live state at step %s.", f"{steps:,}")
         return Generation(generation, published, agent, store, progress, saved)
 

@@ -1,6 +1,4 @@
-"""What every role knows of its own process, and what the chief publishes for the workers.
-
-The process that a supervisor starts for one task of a cluster.
+"""The process that a supervisor starts for one task of a cluster, and what all roles share.
 
 Tasks are crash-only. TensorFlow cannot safely connect twice in a process, so after any trouble with
 the store this process ends, and its supervisor starts a new one.
@@ -40,9 +38,12 @@ if TYPE_CHECKING:
     from a3c_ps.roles.ps import Server
 
 
+log = logging.getLogger("a3c_ps")
+
 POLL_SECONDS = 0.2
 _FIRST_REMARK = 15.0  # Tasks that start together are up within this many seconds.
 _REMARK_EVERY = 60.0
+_FAREWELL_SECONDS = 60.0  # How long the chief of a finished run looks for ps tasks to tell.
 
 
 def _start_thread(function: Callable[[], None]) -> None:
@@ -95,11 +96,6 @@ class PublishedConfig:
             )
         settings, timeline = settings_from(values["settings"]), Timeline(**values["timeline"])
         return cls(values["run_id"], settings, timeline, values["shards"], values["loads"])
-
-
-log = logging.getLogger("a3c_ps")
-
-_FAREWELL_SECONDS = 60.0  # How long the chief of a finished run looks for ps tasks to tell.
 
 
 def main(encoded_spec: str, descriptors: Sequence[int]) -> NoReturn:
@@ -211,7 +207,10 @@ class TaskProcess:
             folder.release()
 
     def _connect(self, finished: bool = False) -> "Control":
-        """The chief of a `finished` run only looks for ps tasks to tell, and they may have left."""
+        """Waits for the ps tasks, and connects.
+
+        The chief of a `finished` run only looks for ps tasks to tell, and they may have left.
+        """
         context, clock = self.context, self.context.clock
         farewell_at = clock.now() + min(_FAREWELL_SECONDS, context.options.wait_timeout / 2)
 

@@ -1,4 +1,4 @@
-"""A worker's life: join the run, do the agent's work, and report to the chief."""
+"""A worker: it joins the run, does the agent's work, and reports to the chief."""
 
 import collections
 import contextlib
@@ -32,7 +32,7 @@ from a3c_ps.ps.mailboxes import Ensemble, Mailbox, Queue
 from a3c_ps.ps.store import Store
 from a3c_ps.roles.task import Context, PublishedConfig
 
-_REPORT_EVERY = 0.5  # Seconds. A finished game is reported with the very next push.
+_REPORT_EVERY = 0.5  # Seconds. A finished episode is reported with the very next push.
 _MID_ROLLOUT_REPORT_EVERY = 2.0
 _IDLE_SECONDS = 0.02
 
@@ -44,7 +44,7 @@ def run_worker(
     placement: contextlib.AbstractContextManager[object],
     last_chance: bool = False,
 ) -> None:
-    """Ends by raising `ExitError`.
+    """Runs the agent's work, and ends by raising `ExitError`.
 
     `placement` is the scope of its device. With `last_chance`, an early crash is the worker's last.
     """
@@ -149,16 +149,15 @@ class Worker(WorkerContext):
 
     def scheduled(self) -> dict[str, float]:
         if self._config_version != self._reply.config_version:
-            self._config_version, self._config = (
-                self._reply.config_version,
-                _read_config(self._store.control),
-            )
+            self._config = _read_config(self._store.control)
+            self._config_version = self._reply.config_version
             self._settings = self._config.settings.for_worker(self.index)
         return self._settings.scheduled(self._config.timeline.progress(self._reply.steps))
 
     def keep_going(self) -> bool:
         if self._unpushed_steps or self._own_updates:
-            work, self._own_updates = (self._unpushed_steps, self._own_updates), 0
+            work = self._unpushed_steps, self._own_updates
+            self._own_updates = 0
             self._note_delivery(self._store.control.report(self._report.take_if_due(), *work))
         try:
             if self._why_paused():

@@ -28,6 +28,8 @@ _PORTS = range(20_000, 30_000)  # Below the ephemeral range, which a client coul
 
 @dataclasses.dataclass(frozen=True)
 class Launcher:
+    """Polls supervisors until the run ends or a signal comes, and then stops their tasks."""
+
     options: HostOptions
     starter: Starter
     clock: Clock
@@ -42,14 +44,16 @@ class Launcher:
         cores = host.assign_cores(count, threads)
 
         def supervisor(role: str, index: int) -> Supervisor:
-            task, is_pinned = Task(role, index, ps_hosts), role == "worker" and options.pin_workers
+            task = Task(role, index, ps_hosts)
+            is_pinned = role == "worker" and options.pin_workers
             spec = LaunchSpec(task, options, True, cores[index] if is_pinned else ())
             return self._supervisor(spec, folder)
 
         chief = supervisor("chief", 0)
         workers = [supervisor("worker", index) for index in range(count)]
         servers = [supervisor("ps", index) for index in range(len(ps_hosts))]
-        everyone, failed = [*servers, chief, *workers], None
+        everyone = [*servers, chief, *workers]
+        failed = None
         try:
             while chief.outcome is None and self.shutdown.code is None and failed is None:
                 self._poll(everyone)

@@ -1,15 +1,7 @@
-"""The child process that runs a task: what it is told, and how its supervisor watches it.
+"""The child process that runs a task: how it is started, what it is told, and how it is watched.
 
 Supervision needs no disk: the heartbeat is in memory, and all that the task prints goes through a
 pipe, so that a full disk cannot make an environment's `print` fail.
-
-Starts the processes of tasks. On Linux it forks them from one that has TensorFlow imported.
-
-The import costs seconds of CPU. Paid once, it makes a cluster's start cheaper, and a restart
-almost free. The server runs no TensorFlow operation, so it has no thread, context or GPU.
-
-`multiprocessing`'s fork server does not serve: it needs a socket file, and so a disk with room; it
-blocks its caller during the import; and a child's exit code is lost if that server dies.
 """
 
 import contextlib
@@ -42,6 +34,11 @@ from a3c_ps.rundir import files
 from a3c_ps.rundir.folder import FolderLock
 
 _PIPE_BYTES = 2**20
+_MAX_SPEC_BYTES = 2**16
+_ROLES_PACKAGE = "a3c_ps.roles"
+_TASK_MODULE = f"{_ROLES_PACKAGE}.task"
+# With -P, a file in the working directory cannot shadow a library.
+_PYTHON = (sys.executable, "-P", "-u", "-m")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -220,15 +217,16 @@ class _ToSupervisor(logging.Handler):
             os.write(self._descriptor, json.dumps(record.getMessage()[:2000]).encode() + b"\n")
 
 
-_MAX_SPEC_BYTES = 2**16
-_ROLES_PACKAGE = "a3c_ps.roles"
-_TASK_MODULE = f"{_ROLES_PACKAGE}.task"
-# With -P, a file in the working directory cannot shadow a library.
-_PYTHON = (sys.executable, "-P", "-u", "-m")
-
-
 class ForkServer:
-    """A `Starter` of real processes. Use it from the main thread, with which the server dies."""
+    """A `Starter` that on Linux forks each task from a process with TensorFlow imported.
+
+    The import costs seconds of CPU. Paid once, it makes a cluster's start cheaper, and a restart
+    almost free. The server runs no TensorFlow operation, so it has no thread, context or GPU. Use
+    this class from the main thread, with which the server dies.
+
+    `multiprocessing`'s fork server does not serve: it needs a socket file, and so a disk with room;
+    it blocks its caller during the import; and a child's exit code is lost if that server dies.
+    """
 
     def __init__(self, roles: Collection[str], lock: FolderLock | None = None) -> None:
         """The chief inherits `lock`, so that the folder is taken for as long as it can write."""
@@ -297,6 +295,7 @@ class ForkServer:
 
 
 def _serve(roles: Sequence[str]) -> None:
+    """Runs the fork server: imports the roles, and then forks a task for each launch spec."""
     host.die_with_parent()
     host.name_process("a3c-forkserver")
     channel = socket.socket(fileno=os.dup(0))

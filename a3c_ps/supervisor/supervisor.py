@@ -38,7 +38,7 @@ class _Child:
 
 
 class Supervisor:
-    """Starts nothing until it is polled."""
+    """Watches one task's process and restarts it. It starts nothing until it is polled."""
 
     def __init__(
         self,
