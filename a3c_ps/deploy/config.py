@@ -31,6 +31,7 @@ def resources(text: str) -> dict[str, str]:
 
 
 def memory_bytes(quantity: str) -> int:
+    """Converts a Kubernetes quantity, such as 1536Mi, to bytes."""
     number, unit = re.findall(r"([\d.]+)(.*)", quantity)[0]
     power = {"m": -1, "": 0}.get(unit, "KMGTP".find(unit[:1].upper()) + 1)
     return int(float(number) * (1024 if unit.endswith("i") else 1000) ** power)

@@ -1,7 +1,4 @@
-"""All the objects of a run: Jobs or a TFJob, a Service, a NetworkPolicy and a volume claim.
-
-The pod of each role.
-"""
+"""Builds a run's Kubernetes objects: Jobs or a TFJob, a Service, a NetworkPolicy and a claim."""
 
 import dataclasses
 import math
@@ -13,14 +10,15 @@ from a3c_ps.config.settings import AgentSettings
 from a3c_ps.deploy.config import KubernetesOptions, labels, resources, tolerations
 from a3c_ps.errors import Exit
 
-_FAILURES_PER_TASK = 3  # Exit code 1 only: the keeper has already retried before each.
-_INDEX = "JOB_COMPLETION_INDEX"
 Manifest = dict[str, Any]
+
 PORT = 2222
 DATA = "/data"
 CONTAINER = "tensorflow"  # Kubeflow insists on this name.
 RUN_LABEL = "app.kubernetes.io/instance"
 ROLE_LABEL = "app.kubernetes.io/component"
+_FAILURES_PER_TASK = 3  # Exit code 1 only: the supervisor has already retried before each.
+_INDEX = "JOB_COMPLETION_INDEX"
 _HEARTBEAT = "/tmp/alive"
 _GRACE_SECONDS = 120  # To save a large network after SIGTERM.
 _USER = 10001  # As in the Dockerfile.
@@ -44,7 +42,7 @@ class Pods:
         return labels | ({ROLE_LABEL: role} if role else {})
 
     def template(self, profile: str, task_arguments: list[str]) -> Manifest:
-        """`profile` is a role, or "essential" for a worker with placement of its own."""
+        """Returns a pod template for a role, or for "essential" workers, which are placed apart."""
         role = "worker" if profile == "essential" else profile
         spec: Manifest = {
             "automountServiceAccountToken": False,
@@ -96,7 +94,7 @@ class Pods:
         return container | {
             "ports": [{"name": "tfjob-port", "containerPort": PORT}],
             "resources": {"requests": requests, "limits": limits},
-            # The keeper holds the task's deadlines; this probe watches the keeper.
+            # The supervisor holds the task's deadlines; this probe watches the supervisor.
             "livenessProbe": {
                 "exec": {"command": ["sh", "-c", f"find {_HEARTBEAT} -mmin -2 | grep -q ."]},
                 "initialDelaySeconds": 60,
@@ -106,7 +104,7 @@ class Pods:
         }
 
     def _tensorboard_container(self) -> Manifest:
-        """A sidecar, since a pod of its own would tie a ReadWriteOnce volume to its node."""
+        """Returns a sidecar, as a pod of its own would tie a ReadWriteOnce volume to its node."""
         arguments = [
             _literal(f"--logdir={self.logdir}/tensorboard"),
             "--host=127.0.0.1",
@@ -140,7 +138,7 @@ class Pods:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes would expand $(NAME) in an argument."""
+    """Escapes an argument, in which Kubernetes would otherwise expand $(NAME)."""
     return text.replace("$", "$$")
 
 
@@ -162,7 +160,7 @@ def _object(pods: Pods, api: str, kind: str, spec: Manifest, suffix: str = "") -
 
 
 def _network_policy(pods: Pods) -> Manifest:
-    """Nothing may reach the run's pods, but for its chief and workers on the ps port."""
+    """Lets nothing reach the run's pods, but for its chief and workers on the ps port."""
     clients = {
         "matchLabels": pods.labels(),
         "matchExpressions": [{"key": ROLE_LABEL, "operator": "In", "values": ["chief", "worker"]}],
@@ -202,7 +200,9 @@ def _jobs(pods: Pods, settings: AgentSettings) -> list[Manifest]:
     def job(suffix: str, profile: str, count: int, first: int = 0) -> Manifest:
         role = "worker" if profile == "essential" else profile
         arguments = [f"--job_name={role}", f"--task_index=$({_INDEX})", f"--ps_hosts={hosts}"]
-        template = pods.template(profile, arguments + [f"--first_index={first}"] * bool(first))
+        if first:
+            arguments.append(f"--first_index={first}")
+        template = pods.template(profile, arguments)
         template["spec"] |= {"restartPolicy": "Never", "subdomain": name}
         index = {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
         template["spec"]["containers"][0]["env"].append(

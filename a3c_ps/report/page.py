@@ -57,11 +57,12 @@ def as_html(groups: Sequence[RunGroup]) -> str:
 
 
 def _chart(curves: Sequence[Curve], colours: Mapping[str, str]) -> str:
-    """It holds none of the user's text."""
+    """Draws curves by steps and by time, as an SVG data URL that holds none of the user's text."""
     figure = Figure(figsize=(10, 3), layout="constrained")
     panels = dict(zip(AXES, figure.subplots(1, 2, sharey=True), strict=True))
     for curve in curves:
-        x, colour = curve.x / (60 if curve.axis == "seconds" else 1), colours[curve.group.name]
+        x = curve.x / (60 if curve.axis == "seconds" else 1)
+        colour = colours[curve.group.name]
         marker = "o" if len(x) < 15 else None
         of_all = np.where(curve.runs == curve.runs.max(), curve.mean, np.nan)
         panels[curve.axis].plot(x, curve.mean, color=colour, ls="--", lw=0.8)
@@ -82,20 +83,20 @@ def _chart(curves: Sequence[Curve], colours: Mapping[str, str]) -> str:
         panel.spines[["top", "right"]].set_visible(False)
     svg = io.BytesIO()
     figure.savefig(svg, format="svg")
-    return _address("image/svg+xml", svg.getvalue())
+    return _data_url("image/svg+xml", svg.getvalue())
 
 
 def _newest_recording(group: RunGroup) -> tuple[Path, str] | None:
     for run in group.runs:
         for path in reversed(recordings_in(run.folder.videos)):
             try:
-                return path, _address(_MEDIA[path.suffix], path.read_bytes())
+                return path, _data_url(_MEDIA[path.suffix], path.read_bytes())
             except OSError:  # A run that is still training deletes its oldest.
                 continue
     return None
 
 
-def _address(kind: str, data: bytes) -> str:
+def _data_url(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 

@@ -1,9 +1,4 @@
-"""Finds runs, and sorts them into groups that differ only in their seeds.
-
-A group's curves: the mean over its runs, and the band from the least to the most.
-
-A report's numbers as CSV.
-"""
+"""A report's numbers: finds runs, groups them, and gives each group's curves, also as CSV."""
 
 import csv
 import dataclasses
@@ -23,12 +18,18 @@ from a3c_ps.errors import UsageError
 from a3c_ps.rundir import files, status
 from a3c_ps.rundir.folder import RunFolder
 
+AXES = ("steps", "seconds")
+_POINTS = 200  # The most in one curve.
 _DEPTHS = ("*", "*/*", "*/*/*")
 # These change no learning curve.
 _UNGROUPED = {"seed", *values_of(ChiefSettings(), ChiefSettings)}
+# The column "game" holds the task.
+_COLUMNS = ("group", "settings", "game", "measure", "axis", "x", "runs", "mean", "min", "max")
 
 
 class Run:
+    """A run folder as a report reads it."""
+
     def __init__(self, path: Path) -> None:
         self.folder = RunFolder(path)
         self.name = str(path)
@@ -55,13 +56,15 @@ class Run:
 
 @dataclasses.dataclass(frozen=True)
 class RunGroup:
+    """Runs that differ only in their seeds, or in settings that change no learning curve."""
+
     name: str  # A letter.
     label: str  # The flags that tell it from the other groups.
     runs: Sequence[Run]
 
 
 def find_runs(paths: Sequence[str]) -> list[Run]:
-    """A path names a run, a folder with runs in it, or several of those with commas between."""
+    """Finds the runs at some paths. Each is a run, a folder of runs, or several with commas."""
     found: dict[Path, Path] = {}
     for text in paths:
         for part in [text] if RunFolder(text).path.exists() else filter(None, text.split(",")):
@@ -78,7 +81,7 @@ def find_runs(paths: Sequence[str]) -> list[Run]:
 
 
 def differing_flags(runs: Sequence[Run]) -> list[str]:
-    """Those that two runs both have, with different values."""
+    """Returns the flags that two runs both have, with different values."""
     names = {name: None for run in runs for name in run.flags}
     return [n for n in names if len({str(run.flags[n]) for run in runs if n in run.flags}) > 1]
 
@@ -95,7 +98,9 @@ def group_runs(runs: Sequence[Run]) -> list[RunGroup]:
         family = [
             r for r in runs if all(r.flags[k] == first[k] for k in ("agent", "preset", "env"))
         ]
-        names = ["agent", "env", *["preset"] * (first["preset"] != "default")]
+        names = ["agent", "env"]
+        if first["preset"] != "default":
+            names.append("preset")
         names += [name for name in differing_flags(family) if name not in _UNGROUPED]
         label = " ".join(f"{name}={shown(first[name]) or 'none'}" for name in names)
         letter = chr(ord("A") + number % 26) + str(number // 26 or "")
@@ -104,14 +109,14 @@ def group_runs(runs: Sequence[Run]) -> list[RunGroup]:
 
 
 def shown(value: object) -> str:
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-_POINTS = 200
-AXES = ("steps", "seconds")
+    if value is None:
+        return ""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class Curve(NamedTuple):
+    """One measure of a group: the mean over its runs, and the band from the least to the most."""
+
     group: RunGroup
     task: str
     measure: str  # "score", "steps_per_second", or the name of the agent's `Measure`.
@@ -139,14 +144,15 @@ def curves_of(groups: Sequence[RunGroup]) -> list[Curve]:
 
 
 def _series(run: Run) -> Iterator[tuple[tuple[str, str], list[tuple[float, ...]]]]:
-    """Rows of steps, seconds and a value, by task and measure."""
+    """Yields rows of steps, seconds and a value, by task and measure."""
 
     def rows(source: list[dict[str, Any]], values: list[Any]) -> list[tuple[float, ...]]:
         pairs = zip(source, values, strict=True)
         return [(row["steps"], row["seconds"], value) for row, value in pairs if value is not None]
 
     for task, own in run.settings.tasks().items():
-        name, evals = task or own.env, [row for row in run.evals if row.get("game", "") == task]
+        name = task or own.env
+        evals = [row for row in run.evals if row.get("game", "") == task]
         scores = [row.get("scores", {}).get(task) if task else row["score"] for row in run.metrics]
         yield (name, "score"), rows(run.metrics, scores)
         yield (name, own.measure.name), rows(evals, [row[own.measure.key] for row in evals])
@@ -161,9 +167,6 @@ def _band(runs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     table = np.array([np.interp(x, rows[:, 0], rows[:, 1], np.nan, np.nan) for rows in runs])
     summaries = (summary(table, axis=0) for summary in (np.nanmean, np.nanmin, np.nanmax))
     return x, np.isfinite(table).sum(axis=0), *summaries
-
-
-_COLUMNS = ("group", "settings", "game", "measure", "axis", "x", "runs", "mean", "min", "max")
 
 
 def as_csv(groups: Sequence[RunGroup]) -> str:
@@ -187,5 +190,5 @@ def as_csv(groups: Sequence[RunGroup]) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would take some names for formulas."""
+    """Quotes a name that a spreadsheet would take for a formula."""
     return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
