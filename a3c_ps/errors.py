@@ -1,15 +1,18 @@
-"""The failures that are told in one line, and the exit codes."""
+"""The package's exceptions and exit codes, and how a failure is put into one line."""
 
 import difflib
 import enum
 import traceback
 from collections.abc import Iterable
 
+GIVE_UP = 76  # The exit code by which a task tells its supervisor to exit 1, with no restart.
 _LONGEST_VALUE = 200  # Characters that a message shows of one value.
 _LONGEST_MESSAGE = 1500
 
 
 class Exit(enum.IntEnum):
+    """The exit codes of a command or a task."""
+
     FINISHED = 0
     FAILED = 1
     USAGE = 2
@@ -38,6 +41,34 @@ class DivergedError(RunError):
     """Weights, or numbers computed from them, have left the range in which training can go on."""
 
 
+class ExitError(Exception):
+    """Ends a task from any depth, with an exit code."""
+
+    def __init__(self, code: int, reason: str = "") -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class StoreError(Exception):
+    """A ps is gone, or is not the one we knew. Only a new process can connect again."""
+
+    def __init__(self, callee: str, cause: str) -> None:
+        super().__init__(f"A call to {callee} failed. {cause}")
+        self.callee = callee
+
+
+class ReplacedError(Exception):
+    """Another process has taken this task's role and index."""
+
+    def __init__(self) -> None:
+        super().__init__("another process has started with this role and index")
+
+
+def restart(reason: str) -> ExitError:
+    """Returns the error that ends a task and has its supervisor start it again."""
+    return ExitError(Exit.RESTART, reason)
+
+
 def shorten(value: object, most: int = _LONGEST_VALUE) -> str:
     """Returns the value as text, with the middle left out if it is longer than `most`."""
     text, half = str(value), most // 2
@@ -56,7 +87,7 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line that names the cause of any exception."""
+    """Returns one line that names the cause of any exception."""
     if isinstance(error, UsageError | RunError):
         return str(error)
     # TensorFlow puts the stack that built a failed operation into the message.
@@ -66,38 +97,8 @@ def describe(error: BaseException) -> str:
 
 
 def describe_crash(error: BaseException) -> str:
-    """As `describe`, with the line that raised an unexpected error. Logs hold the traceback."""
+    """Adds to `describe` the line that raised an unexpected error. Logs hold the traceback."""
     if isinstance(error, UsageError | RunError):
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{describe(error)} (at {frame.filename}:{frame.lineno})"
-
-
-class ExitError(Exception):
-    """Ends a task from any depth, with an exit code."""
-
-    def __init__(self, code: int, reason: str = "") -> None:
-        super().__init__(reason)
-        self.code = code
-
-
-def restart(reason: str) -> ExitError:
-    return ExitError(Exit.RESTART, reason)
-
-
-class StoreError(Exception):
-    """A ps is gone, or is not the one we knew. Only a new process can connect again."""
-
-    def __init__(self, callee: str, cause: str) -> None:
-        super().__init__(f"A call to {callee} failed. {cause}")
-        self.callee = callee
-
-
-class ReplacedError(Exception):
-    """Another process has taken this task's role and index."""
-
-    def __init__(self) -> None:
-        super().__init__("another process has started with this role and index")
-
-
-GIVE_UP = 76  # The exit code by which a task tells its supervisor to exit 1, with no restart.

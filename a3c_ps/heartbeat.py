@@ -1,9 +1,8 @@
 """What a task and its supervisor go by: a heartbeat, a clock, and a request to stop.
 
-Lets slow code show that it is still moving, without knowing who watches it.
-
-Environments, checkpoint files and evaluations call `beat`. The role that runs them listens, and
-passes the news on to its supervisor and to the chief. Each thread has listeners of its own.
+Slow code, such as environments, checkpoint files and evaluations, calls `beat` to show that it is
+still moving, without knowing who watches. The role that runs it is `listening`, and passes the news
+on to its supervisor and to the chief. Each thread has listeners of its own.
 """
 
 import contextlib
@@ -26,8 +25,14 @@ _LONGEST_TICK = 1.0  # A longer gap between two looks at the clock means a suspe
 _FORMAT = struct.Struct("QQQ?B400s")
 HEARTBEAT_BYTES = _FORMAT.size
 
+# A listener is told whether an environment is about to step. It may raise, to end the work.
+Listener = Callable[[bool], None]
+_listeners = contextvars.ContextVar[tuple[Listener, ...]]("listeners", default=())
+
 
 class Activity(enum.IntEnum):
+    """What a task was doing at its last beat, which decides what its silence means."""
+
     WORKING = 0
     WAITING = 1  # For another task, which the note names.
     CALLING = 2  # A ps, which the note names.
@@ -174,12 +179,6 @@ class Shutdown:
         self.request(
             Exit.INTERRUPTED if interrupt else Exit.TERMINATED, signal.Signals(number).name
         )
-
-
-# A listener is told whether an environment is about to step. It may raise, to end the work.
-Listener = Callable[[bool], None]
-
-_listeners = contextvars.ContextVar[tuple[Listener, ...]]("listeners", default=())
 
 
 def beat(stepping: bool = False) -> None:

@@ -22,10 +22,13 @@ from a3c_ps.errors import UsageError
 _CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36  # From prctl.h.
+_CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000  # From sched.h.
+_SIOCSIFFLAGS = 0x8914  # From sockios.h.
+_UP_LOOPBACK_RUNNING = 0x49  # Three flags from if.h.
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """Respects the affinity mask and a container's CPU quota."""
+    """Counts the cores, within the affinity mask and a container's CPU quota."""
     has_mask = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
@@ -41,7 +44,7 @@ def share_of_cores(workers: int) -> int:
 
 
 def assign_cores(workers: int, threads: int) -> list[list[int]]:
-    """Each worker's own cores. None at all unless they come out even, or a core might lie idle.
+    """Returns each worker's own cores, or none unless they come out even, lest a core lie idle.
 
     A worker's threads take turns, so on one core they find each other's data in its cache.
     """
@@ -52,10 +55,20 @@ def assign_cores(workers: int, threads: int) -> list[list[int]]:
 
 
 def pin_to_cores(cores: Collection[int]) -> None:
-    """Holds for this thread, and all that it starts."""
+    """Keeps this thread, and all that it starts, on these cores if there are any."""
     if cores:
         with contextlib.suppress(OSError):  # A container's cores may have changed since.
             os.sched_setaffinity(0, cores)
+
+
+def host_memory(only_free: bool, cgroup: Path = _CGROUP) -> int:
+    """Returns the host's free or total memory in bytes, within a container's limit."""
+    memory = psutil.virtual_memory()
+    limits = [memory.available if only_free else memory.total]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a limit of "max".
+            limits.append(int((cgroup / name).read_text()))
+    return min(limits)
 
 
 def identity() -> dict[str, Any]:
@@ -105,7 +118,7 @@ def importing() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Else glibc gives each update's large buffers back, and the next one faults them in again."""
+    """Stops glibc from giving back each update's large buffers, only to fault them in again."""
     with contextlib.suppress(AttributeError):  # Another C library.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
@@ -113,7 +126,7 @@ def keep_freed_memory() -> None:
 
 
 def prepare_environment() -> None:
-    """Call before NumPy or TensorFlow is imported. Child processes inherit the result."""
+    """Sets the variables that NumPy and TensorFlow read on import. Children inherit them."""
     for name, value in {
         "TF_CPP_MIN_LOG_LEVEL": "2",
         "TF_ENABLE_ONEDNN_OPTS": "1",  # Off by default on AMD, where gradients gain a third.
@@ -131,27 +144,11 @@ def prepare_environment() -> None:
         os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, [options, no_proxy]))
 
 
-def host_memory(only_free: bool, cgroup: Path = _CGROUP) -> int:
-    """Respects a container's limit."""
-    memory = psutil.virtual_memory()
-    limits = [memory.available if only_free else memory.total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # No such file, or a limit of "max".
-            limits.append(int((cgroup / name).read_text()))
-    return min(limits)
-
-
-_CLONE_NEWUSER = 0x10000000
-_CLONE_NEWNET = 0x40000000
-_SIOCSIFFLAGS = 0x8914
-_UP_LOOPBACK_RUNNING = 0x49
-
-
 def isolate() -> str | None:
-    """Returns why it could not, if so. Call while the process has one thread.
+    """Moves this process, and so all that it starts, into a private network namespace.
 
-    It moves this process, and so all that it starts, into a private network namespace.
-    TensorFlow's servers listen on every interface and run any code that they are sent.
+    TensorFlow's servers listen on every interface and run any code that they are sent. Call this
+    while the process has one thread. Returns why it could not be done, or else None.
     """
     if sys.platform != "linux":
         return "only Linux has network namespaces"
@@ -187,7 +184,7 @@ def _enter(flags: int) -> None:
 
 
 def use_threads(per_worker: int, workers: int = 1) -> None:
-    """Call this, like `use_gpus`, before TensorFlow runs any operation."""
+    """Sizes TensorFlow's thread pools. Call it, like `use_gpus`, before any operation runs."""
     import tensorflow as tf
 
     with contextlib.suppress(RuntimeError):  # It has run already, in a program that calls us.
@@ -222,7 +219,7 @@ def use_gpus(wanted: Collection[int | None], memory_fraction: float = 0) -> dict
 
 
 def _gpu_megabytes() -> int:
-    """Of the host's smallest GPU, since the driver and TensorFlow may number them differently."""
+    """Returns the smallest GPU's size, as the driver and TensorFlow may number GPUs differently."""
     command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     try:
         return min(map(int, subprocess.check_output(command, timeout=30).split()))

@@ -20,6 +20,21 @@ from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
 from a3c_ps.errors import DivergedError
 
+# In a cluster, freeing a traced function calls every ps with the GIL held, so a frozen ps would
+# stop all threads at a moment of the garbage collector's choosing. There, none is ever freed.
+_KEPT: list[object] = []
+_in_cluster = False
+# What `_light_executor` cannot run, or would hold a thread for.
+_NOT_PLAIN = re.compile(r"(Stateless)?(If|While|Case)|RemoteCall")
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
+
+
+_SERVICE = "/tensorflow.eager.EagerService/"
+_CONTEXT_ID = struct.pack("<Q", 1)  # Clients draw theirs at random.
+_ANSWER_SECONDS = 3.0
+# Protocol buffer tags: a field's number, then its type (1: eight bytes, 2: a length and bytes).
+_CREATE_SERVER, _CREATE_ID, _KEEP_ID = (bytes([n << 3 | t]) for n, t in ((1, 2), (7, 1), (1, 1)))
+
 
 class _Owner:
     """The base of a view, which knows its tensor."""
@@ -30,13 +45,13 @@ class _Owner:
 
 
 def as_array(tensor: tf.Tensor) -> Any:
-    """A float32 array is a read-only view of the tensor. All else is as `Tensor.numpy` gives it."""
+    """Returns a float32 array as a read-only view, and all else as `Tensor.numpy` gives it."""
     can_view = tensor.dtype == tf.float32 and tensor.shape.rank and "CPU" in tensor.backing_device
     return np.asarray(_Owner(tensor)) if can_view else tensor.numpy()
 
 
 def as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
-    """Finds the tensor again behind all of an `as_array`, in any shape."""
+    """Converts a value, with no copy if it is the whole of an `as_array` view, in any shape."""
     base = value
     while isinstance(base, np.ndarray):
         base = base.base
@@ -49,36 +64,6 @@ def as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
         is_same = value.shape == base.memory.shape
         return base.tensor if is_same else tf.reshape(base.tensor, value.shape)
     return tf.convert_to_tensor(value, dtype)
-
-
-# In a cluster, freeing a traced function calls every ps with the GIL held, so a frozen ps would
-# stop all threads at a moment of the garbage collector's choosing. There, none is ever freed.
-_KEPT: list[object] = []
-_in_cluster = False
-# What `_light_executor` cannot run, or would hold a thread for.
-_NOT_PLAIN = re.compile(r"(Stateless)?(If|While|Case)|RemoteCall")
-_is_tracing = contextvars.ContextVar("is_tracing", default=False)
-
-
-def keep_all_functions() -> None:
-    global _in_cluster
-    _in_cluster = True
-
-
-def fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Has XLA make one kernel of `function`, once per shape, within a `Compiled` only.
-
-    Exports thus hold plain operations. XLA's convolutions are slower than oneDNN's, so this is for
-    chains of element-wise operations.
-    """
-    return (
-        tf.function(function, autograph=False, jit_compile=True) if _is_tracing.get() else function
-    )
-
-
-def _light_executor() -> Any:
-    """Runs a graph's operations in a fixed order, with no scheduling between them."""
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
 
 
 class Compiled:
@@ -109,7 +94,7 @@ class Compiled:
         return list(self.concrete.captured_inputs)
 
     def graph(self) -> bytes:
-        """A serialised GraphDef, for TensorBoard."""
+        """Returns a serialised GraphDef, for TensorBoard."""
         return bytes(self.concrete.graph.as_graph_def().SerializeToString())
 
     def __call__(self, *arguments: Any) -> Any:
@@ -125,6 +110,7 @@ class Compiled:
         return results
 
     def _is_plain(self, tensors: list[tf.Tensor]) -> bool:
+        """Tells whether `_light_executor` can run the function."""
         devices = {tensor.device for tensor in [*tensors, *self.concrete.captured_inputs]}
         if len(devices) > 1 or tf.config.get_visible_devices("GPU"):
             return False
@@ -133,12 +119,34 @@ class Compiled:
         return not any(_NOT_PLAIN.fullmatch(node.op) for node in [*graph.node, *inner])
 
     def _tensor(self, value: Any, spec: tf.TensorSpec) -> tf.Tensor:
-        """A conversion costs a tenth of a small network's pass, even that of an empty state."""
+        """Converts an argument, and keeps empty ones: a conversion is a tenth of a small pass."""
         if not isinstance(value, np.ndarray) or value.size:
             return as_tensor(value, spec.dtype)
         if (key := (value.shape, spec.dtype)) not in self._empty:
             self._empty[key] = tf.convert_to_tensor(value, spec.dtype)
         return self._empty[key]
+
+
+def keep_all_functions() -> None:
+    """Keeps every function that is traced from now on, for the reason given at `_KEPT`."""
+    global _in_cluster
+    _in_cluster = True
+
+
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Has XLA make one kernel of `function`, once per shape, within a `Compiled` only.
+
+    Exports thus hold plain operations. XLA's convolutions are slower than oneDNN's, so this is for
+    chains of element-wise operations.
+    """
+    if not _is_tracing.get():
+        return function
+    return tf.function(function, autograph=False, jit_compile=True)
+
+
+def _light_executor() -> Any:
+    """Runs a graph's operations in a fixed order, with no scheduling between them."""
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
 
 
 def output_structure(concrete: Any) -> Any:
@@ -170,7 +178,7 @@ def forward(network: Compiled, *batches: np.ndarray) -> np.ndarray:
 
 
 def _padded(count: int) -> int:
-    """Kernels are built for each size of batch, and kept. This leaves 16 sizes per doubling."""
+    """Rounds a batch's size up to one of 16 per doubling, as each size's kernels are kept."""
     unit = 1 << max(0, count.bit_length() - 5)
     return max(2, -(-count // unit) * unit)  # oneDNN is 15 times as slow on one row as on two.
 
@@ -179,13 +187,6 @@ def finite(rows: np.ndarray) -> np.ndarray:
     if not np.isfinite(rows).all():
         raise DivergedError("The network's output is not finite: try a lower --learning_rate")
     return rows
-
-
-_SERVICE = "/tensorflow.eager.EagerService/"
-_CONTEXT_ID = struct.pack("<Q", 1)  # Clients draw theirs at random.
-_ANSWER_SECONDS = 3.0
-# Protocol buffer tags: a field's number, then its type (1: eight bytes, 2: a length and bytes).
-_CREATE_SERVER, _CREATE_ID, _KEEP_ID = (bytes([n << 3 | t]) for n, t in ((1, 2), (7, 1), (1, 1)))
 
 
 def open_for_clients(address: str, server: tf.train.ServerDef) -> None:
@@ -204,6 +205,7 @@ def open_for_clients(address: str, server: tf.train.ServerDef) -> None:
 
 
 def why_closed(address: str) -> str | None:
+    """Returns why a ps takes no clients yet, or None once `open_for_clients` has run there."""
     try:
         _call(address, "KeepAlive", _KEEP_ID + _CONTEXT_ID, _ANSWER_SECONDS)
     except grpc.RpcError as error:
