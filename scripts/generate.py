@@ -1,10 +1,12 @@
 """Rewrites the files that come from the code: docs/flags.md and the manifests in k8s/."""
 
+import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from a3c_ps.cli.flags import explanation
+from a3c_ps.cli.flags import COMMON_FLAGS, explanation
 from a3c_ps.config import limits
 from a3c_ps.config.fields import Alias, Field, fields_of
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions, TaskOptions
@@ -14,18 +16,28 @@ from a3c_ps.deploy.config import KubernetesOptions
 
 AGENTS = builtin_agents()
 ROOT = Path(__file__).parent.parent
-MARKER = "<!-- The rest of this page is written by scripts/generate.py. -->"
+START = "<!-- From here on, scripts/generate.py writes this page. -->"
+END = "<!-- End of the generated part. -->"
 LIMITS = """\
 Past a limit, a command exits 2 and names the setting, its value and the limit; an edit of
 `live.flags` is ignored with a warning. Weights and bytes are low estimates, made before anything is
 built. `launch` and a one-process `train` also refuse a run whose estimates add up to more than the
 host's memory. A flag with two maxima has one for each agent."""
+PRESETS = """\
+These tables list where a preset differs from the defaults above, by kind of environment. An empty
+cell keeps the default above."""
+SHARED_GROUP = "Shared by several agents"
+# Agents word the help of a shared flag in their own ways. Only these flags differ in meaning too.
+MEANING_DIFFERS = {"network", "loss", "t_max", "envs_per_worker", "vtrace", "eval_greedy"}
 MANIFESTS = {
     "k8s/jobs.yaml": "--image=a3c-ps:cpu --name=pong --env=PongNoFrameskip-v4",
     "k8s/jobs-gpu.yaml": "--image=a3c-ps:gpu --name=pong-gpu --env=PongNoFrameskip-v4"
     " --network=nature --workers=2 --worker_gpus=1 --worker_resources=cpu=4,memory=6Gi",
     "k8s/tfjob.yaml": "--image=a3c-ps:cpu --name=pong --env=PongNoFrameskip-v4 --kind=tfjob",
 }
+
+# One flag as each agent declares it, by the agent's name. A flag of the host has the one key "".
+Declarations = dict[str, Field]
 
 
 def manifest(flags: str) -> str:
@@ -35,19 +47,84 @@ def manifest(flags: str) -> str:
 
 def shown(value: object) -> str:
     if value is None or value == "":
-        return ""
+        return "unset"
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
-def flag_table(fields: list[Field]) -> list[str]:
-    lines, group = [], None
-    for field in fields:
-        if field.group != group:
-            group = field.group
-            lines += ["", f"## {group}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
-        meaning = explanation(field).replace("<", "&lt;") + " **Fixed.**" * field.rule.fixed
-        meaning += " **Live.**" * field.rule.live
-        lines.append(f"| `--{field.name}` | {shown(field.default)} | {meaning} |")
+def values_under(agent: str, preset: str, kind: EnvKind) -> dict[str, object]:
+    """Returns the value that each of an agent's flags takes when the user gives none."""
+    cls = AGENTS[agent]
+    values = {name: field.default for name, field in fields_of(cls).items()}
+    return values | cls.preset_values(preset, kind)
+
+
+def defaults_of(agent: str) -> dict[str, object]:
+    """Returns the defaults that --help shows: those of the default preset on Atari."""
+    env = AGENTS[agent].preset_env("default")
+    return values_under(agent, "default", EnvKind.ATARI) | {"env": env}
+
+
+def all_flags() -> dict[str, Declarations]:
+    hosts = (HostOptions, LaunchOptions, TaskOptions, KubernetesOptions)
+    flags: dict[str, Declarations] = {}
+    for agent, cls in [("", FolderOptions), *AGENTS.items(), *(("", cls) for cls in hosts)]:
+        for name, field in fields_of(cls).items():
+            flags.setdefault(name, {})[agent] = field
+    return flags
+
+
+def group_of(flag: Declarations) -> str:
+    groups = {field.group for field in flag.values()}
+    return groups.pop() if len(groups) == 1 else SHARED_GROUP
+
+
+def by_agent(texts: Mapping[str, str], always_name: bool = False) -> str:
+    """Gives each distinct text once, after the agents that have it unless all agree."""
+    agents: dict[str, list[str]] = {}
+    for agent, text in texts.items():
+        agents.setdefault(text, []).append(agent)
+    if len(agents) == 1 and not always_name:
+        return next(iter(agents))
+    return "<br>".join(f"{', '.join(names)}: {text}" for text, names in agents.items())
+
+
+def meaning_of(field: Field) -> str:
+    meaning = explanation(field).replace("<", "&lt;").replace("|", "\\|")
+    if field.rule.fixed:
+        meaning += " **Fixed.**"
+    if field.rule.live:
+        meaning += " **Live.**"
+    return meaning
+
+
+def flag_row(name: str, flag: Declarations) -> str:
+    defaults = {
+        agent: shown(defaults_of(agent)[name] if agent else field.default)
+        for agent, field in flag.items()
+    }
+    meanings = {agent: meaning_of(field) for agent, field in flag.items()}
+    meaning = by_agent(meanings) if name in MEANING_DIFFERS else next(iter(meanings.values()))
+    default = by_agent(defaults, always_name=group_of(flag) == SHARED_GROUP)
+    return f"| `--{name}` | {default} | {meaning} |"
+
+
+def anchor(heading: str) -> str:
+    return "#" + re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
+def common_flags(flags: Mapping[str, Declarations]) -> list[str]:
+    links = [f"[`--{name}`]({anchor(group_of(flags[name]))})" for name in COMMON_FLAGS]
+    return ["", "## Most runs need only these", "", ",\n".join(links) + "."]
+
+
+def flag_tables(flags: Mapping[str, Declarations]) -> list[str]:
+    rows: dict[str, list[str]] = {}
+    for name, flag in flags.items():
+        rows.setdefault(group_of(flag), []).append(flag_row(name, flag))
+    lines = []
+    for group in rows:
+        lines += ["", f"## {group}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
+        lines += rows[group]
     return lines
 
 
@@ -69,16 +146,26 @@ def limit_table(fields: list[Field]) -> list[str]:
 
 
 def preset_table(agent: str, preset: str) -> list[str]:
-    cls = AGENTS[agent]
-    columns = {kind.value: cls.preset_values(preset, kind) for kind in EnvKind}
-    if len({repr(values) for values in columns.values()}) == 1:
+    defaults = defaults_of(agent)
+    columns = {
+        kind.value: {
+            name: shown(value)
+            for name, value in values_under(agent, preset, kind).items()
+            if name != "env" and value != defaults[name]
+        }
+        for kind in EnvKind
+    }
+    if all(values == columns["atari"] for values in columns.values()):
         columns = {"value": columns["atari"]}
+    columns = {kind: values for kind, values in columns.items() if values}
+    if not columns:
+        return []
     lines = ["", f"### `--agent={agent} --preset={preset}`", ""]
-    lines += [f"Without `--env`, it plays `{cls.preset_env(preset)}`.", ""]
+    lines += [f"Without `--env`, it trains on `{AGENTS[agent].preset_env(preset)}`.", ""]
     lines += [f"| Flag | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
-    for name in fields_of(cls):
+    for name in defaults:
         if any(name in values for values in columns.values()):
-            cells = " | ".join(shown(values.get(name)) for values in columns.values())
+            cells = " | ".join(values.get(name, "") for values in columns.values())
             lines.append(f"| `--{name}` | {cells} |")
     return lines
 
@@ -92,24 +179,20 @@ def alias_table(agent: str) -> list[str]:
 
 
 def flags_page() -> str:
-    introduction = (ROOT / "docs/flags.md").read_text().split(MARKER)[0]
-    hosts = (HostOptions, LaunchOptions, TaskOptions, KubernetesOptions)
-    classes = (FolderOptions, *AGENTS.values(), *hosts)
-    fields = {(f.group, f.name): f for cls in classes for f in fields_of(cls).values()}
-    lines = flag_table(list(fields.values())) + limit_table(list(fields.values()))
-    lines += [
-        "",
-        "## Presets",
-        "",
-        "By kind of environment. An empty cell keeps the default above.",
-    ]
+    """Keeps the page's written parts: those before the first marker and after the second."""
+    page = (ROOT / "docs/flags.md").read_text()
+    introduction, conclusion = page.split(START)[0], page.split(END)[1]
+    flags = all_flags()
+    lines = common_flags(flags) + flag_tables(flags)
+    lines += limit_table([field for flag in flags.values() for field in flag.values()])
+    lines += ["", "## Presets", "", PRESETS]
     for agent, cls in AGENTS.items():
         for preset in cls.presets:
             lines += preset_table(agent, preset)
     lines += ["", "## The original programs' names"]
     for agent in AGENTS:
         lines += alias_table(agent)
-    return introduction + "\n".join([MARKER, *lines]) + "\n"
+    return introduction + "\n".join([START, *lines, "", END]) + conclusion
 
 
 def generated() -> dict[str, str]:
