@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import tensorflow as tf
 from harness import ROOT
 
@@ -58,6 +59,7 @@ def test_generated_files_are_current():
         assert (ROOT / path).read_text() == text, "Run scripts/generate.py"
 
 
+@pytest.mark.cluster
 def test_the_wheel_installs_and_trains_outside_the_checkout(lab):
     """It is built from the files that the Dockerfile copies."""
     source, site = lab.path / "source", lab.path / "site"

@@ -1,0 +1,61 @@
+"""DQN's schedules, and the settings that it refuses."""
+
+import pytest
+from inprocess import settings_for
+
+from a3c_ps.deploy.config import memory_bytes
+from a3c_ps.errors import UsageError
+from a3c_ps.host import host_memory
+
+MATCH = "toys:Match-v0"
+
+
+def test_schedules_follow_the_runs_length():
+    reference = settings_for("breakout", agent="dqn", preset="reference")
+    assert (reference.max_steps, reference.eval_every_steps) == (4 * 10**7, 10**6)
+    for steps, epsilon, rate in [(5e4, 1, 2e-4), (1.045e6, 0.1, 2e-4), (5.1e6, 0.01, 5e-5)]:
+        now = reference.scheduled(steps / 1e7)
+        assert now == pytest.approx({"epsilon": epsilon, "learning_rate": rate}, rel=0.01)
+    quick = settings_for("breakout", agent="dqn", preset="test", tightening=True)
+    assert (quick.max_steps, quick.network, quick.tightening) == (40_000, "linear", True)
+    assert quick.scheduled(0.1)["epsilon"] == 1
+    assert quick.scheduled(0.19)["epsilon"] == pytest.approx(0.1)
+    assert settings_for(MATCH, agent="dqn", epochs=3, max_steps=7).max_steps == 7
+    assert settings_for(MATCH, agent="dqn", max_steps=0).schedule_steps() > 0
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"worker_settings": "{0: dict(seed=1)}"}, "must be JSON or a Python literal"),
+        ({"worker_settings": "[" * 1000}, "must be nested at most 50 levels deep"),
+        ({"worker_settings": "{-1: {}}"}, "must be JSON or a Python literal"),
+        ({"worker_settings": "{2: {}}"}, "worker 2: --workers=2"),
+        ({"worker_settings": "{0: {'sed': 1}}"}, "sed is not a flag. Did you mean seed"),
+        ({"worker_settings": "{0: {'seed': -1}}"}, "worker 0: --seed=-1 must be at least 0"),
+        ({"worker_settings": "{0: {'seed': [1]}}"}, "seed must be a number"),
+        ({"worker_settings": "{1: {'max_steps': 1}}"}, "the same for all workers"),
+        ({"worker_settings": "{1: {'env': 'pnog'}}"}, "worker 1: --env=pnog"),
+        ({"worker_settings": "{1: {'env': 'toys:Aim-v0'}}"}, "needs Discrete actions"),
+        ({"worker_settings": "{1: {'replay_size': 9, 'warm_up': 0}}"}, "must be at least 192"),
+        ({"worker_settings": "{1: {'discount': 0.5}}"}, "discount must be the same"),
+        ({"replay_size": 10, "warm_up": 10}, "must be at least 192"),
+        ({"replay_size": 100}, "must be at most --replay_size"),
+    ],
+)
+def test_bad_settings_name_their_cause(given, words):
+    with pytest.raises(UsageError, match=words):
+        settings_for(MATCH, agent="dqn", workers=2, **given)
+
+
+def test_a_replay_that_cannot_fit_is_refused_with_the_numbers(lab):
+    flags = ("--agent=dqn", "--env=pong", "--network=nature", "--workers=2")
+    for command in ("train", "launch"):
+        refused = lab.run(command, lab.logdir, *flags, "--replay_size=1e9", code=2)
+        assert "2 worker(s) need 14,172.0 GB" in refused.stderr
+    assert not lab.folder.path.exists()
+    refused = lab.run("k8s", "--image=i", *flags, "--replay_size=1e6", code=2)
+    assert "need 7.1 GB" in refused.stderr and "--worker_resources is 1.6 GB" in refused.stderr
+    (lab.path / "memory.max").write_text("1000\n")
+    assert host_memory(only_free=False, cgroup=lab.path) == 1000
+    assert [memory_bytes(each) for each in ("5", "2k", "1.5Gi")] == [5, 2000, 1.5 * 2**30]

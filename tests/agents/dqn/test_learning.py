@@ -1,0 +1,64 @@
+"""DQN's loop, shown to learn on tasks whose answers are known."""
+
+import numpy as np
+import pytest
+from inprocess import Solo
+from small_dqn import trained
+from toys import Chain
+
+MATCH = "toys:Match-v0"
+
+
+def values_of(solo, observations):
+    policy = solo.agent.inference_policy()
+    policy.load(solo.store.read())
+    return policy.values(np.asarray(observations, np.float32)[:, None])
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"mode": "shared", "double_q": True, "n_steps": 2, "loss": "quadratic"},
+        {"mode": "shared", "tightening": True},
+        {"mode": "ensemble", "tightening": True, "one_bound": False, "neighbour_choice": "sampled"},
+        {"preset": "reference", "workers": 2, "dense_activation": "relu"},
+    ],
+)
+def test_it_learns_the_values_of_a_chain(given):
+    steady = {"epsilon_schedule": "0:1,0.5:0.02", "learning_rate_schedule": "linear"}
+    solo = trained("toys:Chain-v0", 2000, **given | steady | {"discount": 0.8, "replay_size": 600})
+    values = values_of(solo, Chain.states)
+    assert values.argmax(axis=1).tolist() == [0, 1, 0, 1]
+    np.testing.assert_allclose(values.max(axis=1), Chain.values(0.8), atol=0.05)
+    assert solo.score(100) > 0.3  # Chance is 1 in 16, and a random first action halves the best.
+
+
+@pytest.mark.learns
+def test_pixels_are_learnt_from():
+    small = {"width": 12, "height": 12, "frame_stack": 2, "learning_rate": 0.002}
+    assert trained("toys:Lamp-v0", 3000, **small).score(30) > 9
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize("given", [{"mode": "shared"}, {"mode": "ensemble", "tightening": True}])
+def test_negative_values_are_learnt_through_time_limits(given):
+    steady = {"input_norm": "scale", "learning_rate_schedule": "linear", "replay_size": 1000}
+    solo = trained("toys:Toll-v0", 3000, **steady | given)
+    np.testing.assert_allclose(values_of(solo, [[1]]), -1 / (1 - 0.5), atol=0.1)
+
+
+@pytest.mark.parametrize("preset", ["reference", "test"])
+def test_the_presets_run_on_atari(preset):
+    small = {"warm_up": 30, "replay_size": 200, "workers": 1, "max_steps": 60}
+    solo = Solo("breakout", 60, agent="dqn", preset=preset, **small).train()
+    name = "weights/q/member_0/q/kernel"
+    assert solo.updates == 8
+    assert (solo.first["weights/q/member_0/q/bias"] == np.float32(0.1)).all()
+    assert (solo.store.read()[name] != solo.first[name]).any()
+
+
+def test_tightening_waits_until_enough_episodes_have_ended():
+    given = {"tightening": True, "envs_per_worker": 8, "t_max": 1, "warm_up": 90}
+    assert trained(MATCH, 152, **given).updates == 0  # 80 steps are in ended episodes.
+    assert trained(MATCH, 160, **given).updates == 1

@@ -1,0 +1,142 @@
+"""The replay and its targets, against slow versions that keep whole episodes."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from a3c_ps.agents.dqn.config import DQNSettings
+from a3c_ps.agents.dqn.replay import Replay
+from a3c_ps.agents.dqn.targets import batch_of
+from a3c_ps.envs.config import EnvFacts
+
+GAMMA = 0.9
+
+
+def table_of(count):
+    """A target network for two actions, by the number in an observation's newest frame."""
+    table = np.random.default_rng(0).normal(size=(count, 2))
+    return lambda observations: table[observations[:, -1, 0].astype(int)]
+
+
+@dataclasses.dataclass
+class Played:
+    stack: tuple
+    action: int
+    reward: float
+    episode: list  # Of `Played`; after a time limit, its final stack comes last.
+    time: int
+
+
+def play(replay, stack, envs, steps, seed, values):
+    """Plays at random, with serial numbers as frames. Returns each step by its newest frame."""
+    random, serial = np.random.default_rng(seed), iter(range(1, 10**6))
+    log, episodes, closed = {}, [[] for _ in range(envs)], []
+
+    def shown(stacks):
+        return np.array(stacks, np.float32).reshape(-1, stack, 1)
+
+    stacks = [(0,) * (stack - 1) + (next(serial),) for _ in range(envs)]
+    replay.begin(shown(stacks))
+    for _ in range(steps):
+        actions, rewards = random.integers(2, size=envs), random.integers(-1, 2, size=envs)
+        events = random.choice(["", "life", "end", "limit"], envs, p=[0.79, 0.07, 0.07, 0.07])
+        finals = []
+        for i, event in enumerate(events):
+            step = Played(stacks[i], actions[i], rewards[i], episodes[i], len(episodes[i]))
+            episodes[i].append(log.setdefault(stacks[i][-1], step))
+            stacks[i] = (*stacks[i][1:], next(serial))
+            if event == "limit":
+                finals.append(stacks[i])
+                episodes[i].append(Played(stacks[i], None, None, episodes[i], len(episodes[i])))
+            if event in ("end", "limit"):
+                stacks[i] = (0,) * (stack - 1) + (next(serial),)
+            if event:
+                episodes[i] = []
+        terminal, ended = np.isin(events, ["life", "end"]), np.isin(events, ["end", "limit"])
+        seen = shown(stacks), shown(finals)
+        closed += replay.add(actions, rewards, terminal, ended, *seen, lambda o: values(o).max(1))
+    for episode, newest in zip(episodes, stacks, strict=True):
+        episode.append(Played(newest, None, None, episode, len(episode)))
+    return log, closed
+
+
+def slow_return(step, hops, values):
+    total, discount = 0.0, 1.0
+    for later in step.episode[step.time :]:
+        if hops == 0 or later.action is None:
+            return total + discount * values(np.reshape(later.stack, (1, -1, 1))).max()
+        total, discount, hops = total + discount * later.reward, discount * GAMMA, hops - 1
+    return total
+
+
+def slow_bounds(step, count, values, held):
+    ahead = [k for k in range(2, count + 1) if step.time + k < len(step.episode)]
+    lower = max(slow_return(step, k, values) for k in [*ahead, -1])
+    upper = np.inf
+    for k in range(1, min(count, step.time) + 1 if step is not step.episode[-1] else 0):
+        earlier = step.episode[step.time - k : step.time]
+        if earlier[0].stack[-1] not in held:
+            break
+        value = values(np.reshape(earlier[0].stack, (1, -1, 1)))[0, earlier[0].action]
+        rewards = sum(GAMMA**i * each.reward for i, each in enumerate(earlier))
+        upper = min(upper, (value - rewards) / GAMMA**k)
+    return lower, upper
+
+
+def everything(replay, random):
+    ids = np.unique(replay.sample(30 * replay.size, random))
+    assert len(ids) == replay.size
+    return ids
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    stack=st.integers(1, 4),
+    envs=st.integers(1, 3),
+    capacity=st.sampled_from([72, 101, 1000]),
+    hops=st.integers(1, 5),
+    tightening=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+def test_targets_and_bounds_match_slow_ones(stack, envs, capacity, hops, tightening, seed):
+    values, random = table_of(1000), np.random.default_rng(seed)
+    replay = Replay(capacity, (stack, 1), "float32", GAMMA, tightening)
+    log, _ = play(replay, stack, envs, 90, seed, values)
+    if capacity == 1000 and not tightening:
+        assert replay.size == 90 * envs
+    chosen = DQNSettings(tightening=tightening, one_bound=False, neighbours=hops, n_steps=hops)
+    batch = batch_of(chosen, replay, values, None, everything(replay, random), random)
+    held = set(batch.observations[:, -1, 0])
+    for observation, action, target, *bounds in zip(*batch, strict=True):
+        step = log[observation[-1, 0]]
+        assert (tuple(observation[:, 0]), action) == (step.stack, step.action)
+        assert target == pytest.approx(slow_return(step, hops, values), abs=1e-5)
+        expected = slow_bounds(step, hops, values, held) if tightening else (-np.inf, np.inf)
+        assert bounds == pytest.approx(list(expected), abs=1e-4)
+
+
+def test_an_episode_is_the_same_in_another_replay():
+    values, random = table_of(1000), np.random.default_rng(0)
+    first, second = (Replay(1000, (3, 1), "float32", GAMMA, True) for _ in range(2))
+    for episode in play(first, 3, 2, 80, 0, values)[1]:
+        second.insert(first.export(episode))
+    chosen, rows = DQNSettings(tightening=True, one_bound=False), []
+    for replay in (first, second):
+        batch = batch_of(chosen, replay, values, None, everything(replay, random), random)
+        rows.append([each[np.argsort(batch.observations[:, -1, 0])] for each in batch])
+    np.testing.assert_equal(*rows)
+
+
+def test_an_overwritten_episode_is_not_exported():
+    replay = Replay(48, (2, 1), "float32", GAMMA)
+    _, episodes = play(replay, 2, 1, 200, 0, table_of(1000))
+    assert replay.export(episodes[0]) is None
+    assert replay.export(episodes[-1]) is not None
+
+
+def test_a_million_frames_fit_as_promised():
+    promised = DQNSettings(replay_size=10**6).replay_bytes(EnvFacts(True, 84 * 84, "", True))
+    assert 1000 * Replay(1000, (4, 84, 84), "uint8", GAMMA).nbytes == promised <= 7.5e9

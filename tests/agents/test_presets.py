@@ -1,0 +1,24 @@
+"""The presets that A3C and PPO ship with."""
+
+import pytest
+from inprocess import Solo
+
+from a3c_ps.config.resolve import builtin_agents
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize(
+    ("agent", "preset"),
+    [(name, preset) for name in ("a3c", "ppo") for preset in builtin_agents()[name].presets],
+)
+def test_every_preset_learns_and_runs_on_atari(agent, preset):
+    # With one environment and RMSProp, the higher rate can lock a wrong answer in.
+    rate = 0.002 if agent == "a3c" and preset != "default" else 0.005
+    solo = Solo("toys:Match-v0", 6000, agent=agent, preset=preset, discount=0.5, learning_rate=rate)
+    assert solo.train().score(30) > 8
+    short = {"envs_per_worker": 2, "max_episode_steps": 20}
+    atari = Solo(
+        builtin_agents()[agent].preset_env(preset), 100, agent=agent, preset=preset, **short
+    ).train()
+    name = "weights/policy/logits/kernel"
+    assert (atari.store.read()[name] != atari.first[name]).any()

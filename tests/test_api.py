@@ -1,0 +1,68 @@
+"""The Python interface."""
+
+import os
+import re
+import signal
+import sys
+import threading
+
+import pytest
+from harness import ROOT, until
+from inprocess import FAST
+
+import a3c_ps
+from a3c_ps.rundir.files import read_rows
+
+
+@pytest.mark.learns
+def test_the_example_learns_and_arrives(lab):
+    program = lab.spawn(sys.executable, ROOT / "examples/lighthouse.py")
+    assert program.wait() == 0, program.stderr
+    assert float(re.search(r"Mean score: (\S+)", program.stdout)[1]) > 0.6
+    assert program.stdout.endswith("Arrived.\n")
+
+
+@pytest.mark.learns
+def test_training_twice_in_one_process_leaves_nothing_behind(tmp_path):
+    threads, handler = threading.active_count(), signal.getsignal(signal.SIGINT)
+    settings = a3c_ps.Settings(env="toys:Match-v0", workers=2, eval_every=0, max_steps=1e3, **FAST)
+    first = a3c_ps.train(settings, tmp_path)
+    second = a3c_ps.train(settings.replace(max_steps=8000), tmp_path)
+    assert (first.reason, first.logdir) == ("max_steps", tmp_path)
+    assert 1000 <= first.steps < 8000 <= second.steps
+    assert a3c_ps.train(settings, tmp_path).steps == second.steps
+    assert (threading.active_count(), signal.getsignal(signal.SIGINT)) == (threads, handler)
+    policy = a3c_ps.load_policy(tmp_path, greedy=True)
+    assert [policy.act(number) for number in (2, 0, 1)] == [2, 0, 1]
+    assert a3c_ps.evaluate(tmp_path, 4, greedy=True).scores == [10] * 4
+    assert a3c_ps.evaluate(tmp_path, 20, checkpoint=0).mean < 6
+    with pytest.raises(a3c_ps.RunError, match="does not fit"):
+        policy.act("two")
+
+
+def test_an_interrupt_saves_and_a_failure_raises(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_FAULT", str(tmp_path / "fault"))
+    flags = {"workers": 1, "envs_per_worker": 2, "input_norm": "scale", "max_steps": 0}
+    settings, logdir = a3c_ps.Settings(env="toys:Paced-v0", **flags), tmp_path / "run"
+
+    def interrupt():
+        until(lambda: list(read_rows(logdir / "episodes.jsonl")), "training")
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        a3c_ps.train(settings, logdir)
+    signal.signal(signal.SIGINT, before)
+    assert a3c_ps.load_policy(logdir).steps > 0
+    (tmp_path / "fault").write_text("raise")
+    with pytest.raises(a3c_ps.RunError, match="wheel came off"):
+        a3c_ps.train(settings, logdir)
+
+
+def test_settings_are_checked_as_they_are_made():
+    with pytest.raises(a3c_ps.UsageError, match="Did you mean learning_rate"):
+        a3c_ps.Settings("ppo", learning_rat=1)
+    with pytest.raises(a3c_ps.UsageError, match="at least 1"):
+        a3c_ps.Settings("ppo", update_epochs=0)
+    assert a3c_ps.Settings(dense_sizes=[8, 8], seed=None).flags == {"dense_sizes": "8,8"}
