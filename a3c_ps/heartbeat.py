@@ -8,6 +8,7 @@ on to its supervisor and to the chief. Each thread has listeners of its own.
 import contextlib
 import contextvars
 import enum
+import math
 import mmap
 import os
 import signal
@@ -22,6 +23,7 @@ from a3c_ps.errors import Exit, ExitError
 
 HEALTHY_SECONDS = 30.0  # A task that works this long has not crashed "in a row".
 _LONGEST_TICK = 1.0  # A longer gap between two looks at the clock means a suspended process.
+_SAME_SIGNAL_SECONDS = 0.25
 _FORMAT = struct.Struct("QQQ?B400s")
 HEARTBEAT_BYTES = _FORMAT.size
 
@@ -151,6 +153,7 @@ class Shutdown:
         self.code: Exit | None = None
         self.reason = ""
         self.insistent = False  # Ctrl-C came again: the user will not wait for a save.
+        self._first_signal_at = -math.inf
 
     def request(self, code: Exit, reason: str) -> None:
         if self.code is None:
@@ -175,7 +178,11 @@ class Shutdown:
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
         interrupt = number == signal.SIGINT
-        self.insistent = interrupt and self.code is not None
+        if self.code is None:
+            self._first_signal_at = time.monotonic()
+        # `timeout` and some wrappers deliver one signal twice: to the process, and to its group.
+        elif interrupt and time.monotonic() - self._first_signal_at > _SAME_SIGNAL_SECONDS:
+            self.insistent = True
         self.request(
             Exit.INTERRUPTED if interrupt else Exit.TERMINATED, signal.Signals(number).name
         )

@@ -119,9 +119,9 @@ def ten_times(seconds: float, games: int) -> Table:
 
 
 def ppo(seconds: float) -> Table:
-    """With the same games in all, and the same passes and batches."""
+    """Uses as many environments in all, and the same epochs and batches."""
     usual = PPOSettings(**PPOSettings.preset_values("default", EnvKind.ATARI))
-    same = {"n_steps": usual.t_max, "n_epochs": usual.passes, "batch_size": usual.batch_size}
+    same = {"n_steps": usual.t_max, "n_epochs": usual.update_epochs, "batch_size": usual.batch_size}
     others = stable_baselines("ppo", games=WORKERS * usual.envs_per_worker, **same)
     ours, *theirs = speeds(seconds, own("--agent=ppo", NATURE), *others)
     yield "PPO, against Stable-Baselines3's", ratio(ours, max(theirs))

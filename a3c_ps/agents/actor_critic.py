@@ -16,7 +16,7 @@ from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.errors import UsageError
 from a3c_ps.networks.actor_critic import Policy, PolicyOutput
 from a3c_ps.progressive.columns import copied_heads
-from a3c_ps.progressive.sources import fitting, inherit
+from a3c_ps.progressive.sources import fitting_tensors, inherit
 from a3c_ps.ps.layout import CONSTANTS, POLICY, Group, Layout, Tensors, prefixed, under, weights_of
 
 SettingsT = TypeVar("SettingsT", bound=ActorCriticSettings, covariant=True)
@@ -207,7 +207,7 @@ class ActorCriticAgent(GymAgent[SettingsT]):
         frozen, inherited = inherit(self.settings, self.spec)
         if frozen != self.settings.frozen:
             raise UsageError("A source has changed since this run began. Start over with --reset.")
-        values |= fitting(inherited, values, self.settings)
+        values |= fitting_tensors(inherited, values, self.settings)
         values |= copied_heads(self.settings, values)
         constants = {name: value for name, value in values.items() if name not in trainable}
         learnt = {name: values[name] for name in trainable}

@@ -94,7 +94,7 @@ def default_logdir(given: Mapping[str, Any]) -> str:
     env = Path(env).stem if env.lower().endswith(".bin") else env
     agent = given.get("agent", cls.agent)
     if ":" in agent:  # A module's path would crowd the environment out of a pod's name.
-        agent = (cls.__name__.removesuffix("AgentSettings") or cls.__name__).lower()
+        agent = (cls.__name__.removesuffix("Settings") or cls.__name__).lower()
     name = f"{agent}-{env}-s{given.get('seed', cls.seed)}"
     return "runs/" + re.sub(r"[^\w.-]+", "_", name)
 

@@ -84,7 +84,7 @@ def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
     return Inheritance(frozen, tensors)
 
 
-def fitting(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> Tensors:
+def fitting_tensors(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> Tensors:
     """Returns those of `inherited` that replace a new network's `fresh` tensors."""
     fits = {n: v for n, v in inherited.items() if n in fresh and v.shape == fresh[n].shape}
     _warn_of_other_inputs(fits, fresh, settings)

@@ -29,6 +29,7 @@ from a3c_ps.rundir.prepare import LiveFlags
 log = logging.getLogger(__name__)
 
 _RETRY_RECYCLING_SECONDS = 60.0
+_LAST_ROUND_SECONDS = 10.0
 _DRAIN_POLL_SECONDS = 0.01
 _JUMP = 10.0  # A factor by which the largest weight hardly grows between two checkpoints.
 
@@ -69,6 +70,7 @@ class Chief:
         self._saved_updates = saved.updates
         self._no_save_before = 0  # In updates.
         self._heard_of_divergence = False
+        self._limit_seen_at = math.inf
         self._describe_run()
 
     @property
@@ -117,7 +119,8 @@ class Chief:
             self._leave(shutdown.code, shutdown.reason, leaving)
         if self._stop_is_requested():
             self._finish("stop")
-        if limit := settings.limit_reached(progress.steps, progress.seconds, progress.scores):
+        limit = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
+        if limit and not (limit == "max_steps" and self._is_lone_worker_busy()):
             self._finish(limit)
         if failure := self._metrics.membership.review():
             self._save_paused()
@@ -140,6 +143,13 @@ class Chief:
         self._metrics.add(reply, reports)
         self._heard_of_divergence |= any(report.get("diverged") for report in reports)
         return reply
+
+    def _is_lone_worker_busy(self) -> bool:
+        """Lets a run's only worker make all of its last round's updates, as a seed decides them."""
+        members = self._metrics.membership.members.values()
+        self._limit_seen_at = min(self._limit_seen_at, self._clock.now())
+        has_time = self._clock.now() - self._limit_seen_at < _LAST_ROUND_SECONDS
+        return has_time and [each.alive and not each.is_waiting for each in members] == [True]
 
     def _stop_is_requested(self) -> bool:
         """Also ends a run whose folder has stayed away, since nothing could be saved any more."""

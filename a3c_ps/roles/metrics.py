@@ -34,6 +34,7 @@ class Member:
     heard_at: float
     patience: float  # The seconds of silence after which it counts as down.
     alive: bool
+    is_waiting: bool  # It has ended its round, and waits for the chief.
 
 
 class Membership:
@@ -76,7 +77,10 @@ class Membership:
             # A learner's slow updates come between idle spells.
             patience = max(patience, _PATIENCE_KEPT * known.patience)
         now = self._clock.now()
-        self.members[index] = Member(report["host"], report["pid"], now, patience, not error)
+        is_waiting = report.get("is_waiting", False)
+        self.members[index] = Member(
+            report["host"], report["pid"], now, patience, not error, is_waiting
+        )
 
     def review(self) -> str | None:
         """Marks silent workers as down. Returns why the run must fail, if it must."""

@@ -237,7 +237,7 @@ class Worker(WorkerContext):
         return "the chief to end the run or let it go on" if at_limit or is_paused else None
 
     def _why_still_paused(self) -> str | None:
-        self._reply = self._store.control.report(self._report.take())
+        self._reply = self._store.control.report(self._report.take() | {"is_waiting": True})
         return self._why_paused()
 
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 import a3c_ps
 from a3c_ps import agent_api
 from a3c_ps.compat import OLD_NAMES
+from a3c_ps.config.resolve import default_logdir
 
 HERE = Path(__file__).parent
 HEADER = ("manifest", "progress")
@@ -56,3 +57,8 @@ def test_an_agent_with_a_setup_and_a_pilot_trains_acts_and_exports(tmp_path):
     assert [policy.act(observation)[0] for _ in range(2)] == pytest.approx([0.5, 1])
     model = tf.saved_model.load(str(probes.export(run, tmp_path / "export")))
     assert model.act(tf.zeros((1, 1)))["actions"].numpy().item() == pytest.approx(0.5)
+
+
+def test_an_outside_agent_keeps_its_default_folder():
+    given = {"agent": "old_agents:VariantSettings", "env": "CartPole-v1"}
+    assert default_logdir(given) == "runs/variant-CartPole-v1-s0"

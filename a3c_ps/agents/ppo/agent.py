@@ -155,18 +155,18 @@ class ExplorationOffsets:
     Each environment then adds random offsets to its logits, and so leans towards some actions.
     """
 
-    def __init__(self, drought: int, spread: float, length: int) -> None:
+    def __init__(self, steps_without_reward: int, std: float, steps: int) -> None:
         """Starts with no offsets.
 
         Args:
-            drought: the steps without reward, over all environments, after which the offsets begin.
-                They then last for as many steps.
-            spread: the offsets' standard deviation.
-            length: the mean number of its own steps for which an environment keeps its offsets.
+            steps_without_reward: the offsets begin after so many, over all environments. They then
+                last for as many steps.
+            std: the offsets' standard deviation.
+            steps: the mean number of its own steps for which an environment keeps its offsets.
         """
-        self._patience = drought
-        self._std = spread
-        self._length = length
+        self._patience = steps_without_reward
+        self._std = std
+        self._steps = steps
         self._steps_without_reward = 0
         self._steps_left = 0
         self._offsets: np.ndarray | None = None
@@ -178,7 +178,7 @@ class ExplorationOffsets:
             return logits
         fresh = random.normal(0, self._std, logits.shape).astype(logits.dtype)
         if self._offsets is not None:
-            kept = random.random((len(logits), 1)) >= 1 / self._length
+            kept = random.random((len(logits), 1)) >= 1 / self._steps
             fresh = np.where(kept, self._offsets, fresh)
         self._offsets = fresh
         return np.asarray(logits + fresh)

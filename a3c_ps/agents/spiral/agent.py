@@ -27,8 +27,8 @@ from a3c_ps.ps.mailboxes import from_bytes, to_bytes
 from a3c_ps.rl.gradients import clip_by_norm
 
 CRITIC = "critic"
-TRAJECTORIES = "trajectories"
-CANVASES = "canvases"
+TRAJECTORY_QUEUE = "trajectories"
+CANVAS_QUEUE = "canvases"
 _MESSAGES_AT_ONCE = 256
 
 
@@ -50,11 +50,13 @@ class Spiral(Agent[SpiralSettings]):
     def layout(self) -> Layout:
         settings = self.settings
         groups = {POLICY: Group(self.painter.weights.shapes(trainable=True), settings)}
-        queues = {TRAJECTORIES: self._capacity(settings.policy_batch_size)}
+        queues = {TRAJECTORY_QUEUE: self._capacity(settings.policy_batch_size)}
         if settings.loss == "gan":
             shapes = self.critic.weights.shapes(trainable=True)
             groups[CRITIC] = Group(shapes, settings.critic_optimizer(), counted=False)
-            queues[CANVASES] = self._capacity(settings.disc_batch_size * settings.buffer_batch_num)
+            queues[CANVAS_QUEUE] = self._capacity(
+                settings.disc_batch_size * settings.buffer_batch_num
+            )
         images = {}
         if settings.dataset_facts:
             facts = DatasetFacts._make(settings.dataset_facts)
@@ -122,7 +124,7 @@ class Spiral(Agent[SpiralSettings]):
         return max(actors, -(-settings.queue_batches * batch_size // settings.envs_per_worker))
 
     def _act(self, worker: WorkerContext) -> None:
-        settings, trajectories = self.settings, worker.queue(TRAJECTORIES)
+        settings, trajectories = self.settings, worker.queue(TRAJECTORY_QUEUE)
         images = worker.constants().get(TRAINING)
         actor = Actor(settings, self.painter, images, settings.envs_per_worker)
         unsent = None
@@ -138,7 +140,7 @@ class Spiral(Agent[SpiralSettings]):
                 worker.record_steps(batch.rewards.size, episodes)
                 unsent = to_bytes(*batch)
                 if settings.loss == "gan":  # A critic that is behind just misses these.
-                    worker.queue(CANVASES).put(to_bytes(batch.canvases[:, -1], batch.targets))
+                    worker.queue(CANVAS_QUEUE).put(to_bytes(batch.canvases[:, -1], batch.targets))
             if trajectories.put(unsent):
                 unsent = None
         actor.close()
@@ -153,7 +155,9 @@ class Spiral(Agent[SpiralSettings]):
         painter.weights.load(worker.pull(POLICY))
         while worker.keep_going():
             if (missing := size - sum(len(arrays[0]) for arrays in waiting)) > 0:
-                messages = worker.queue(TRAJECTORIES).take(-(-missing // settings.envs_per_worker))
+                messages = worker.queue(TRAJECTORY_QUEUE).take(
+                    -(-missing // settings.envs_per_worker)
+                )
                 waiting += map(from_bytes, messages)
                 if not messages:
                     worker.idle()
@@ -179,7 +183,7 @@ class Spiral(Agent[SpiralSettings]):
         learner = CriticLearner(self.settings, self.critic, self.painter.pictures)
         self.critic.weights.load(worker.pull(CRITIC))
         while worker.keep_going():
-            for message in worker.queue(CANVASES).take(_MESSAGES_AT_ONCE):
+            for message in worker.queue(CANVAS_QUEUE).take(_MESSAGES_AT_ONCE):
                 learner.add(*from_bytes(message))
             if not learner.is_ready:
                 worker.idle()

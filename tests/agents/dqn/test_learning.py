@@ -1,10 +1,17 @@
 """DQN's loop, shown to learn on tasks whose answers are known."""
 
+import time
+
 import numpy as np
 import pytest
 from inprocess import Solo
 from small_dqn import trained
 from toys import Chain
+
+import a3c_ps
+from a3c_ps.agents.dqn.learner import SharedLearner
+from a3c_ps.rundir.checkpoints import Checkpoints
+from a3c_ps.rundir.folder import RunFolder
 
 MATCH = "toys:Match-v0"
 
@@ -62,3 +69,13 @@ def test_tightening_waits_until_enough_episodes_have_ended():
     given = {"tightening": True, "envs_per_worker": 8, "t_max": 1, "warm_up": 90}
     assert trained(MATCH, 152, **given).updates == 0  # 80 steps are in ended episodes.
     assert trained(MATCH, 160, **given).updates == 1
+
+
+def test_a_lone_worker_makes_all_of_its_last_rounds_updates(tmp_path, monkeypatch):
+    """The first push of a round reaches the step limit, and the chief looks before the second."""
+    learn = SharedLearner.learn
+    monkeypatch.setattr(SharedLearner, "learn", lambda *a: time.sleep(0.5) or learn(*a))
+    flags = {"workers": 1, "envs_per_worker": 4, "t_max": 4, "steps_per_update": 4, "warm_up": 1}
+    flags |= {"max_steps": 16, "eval_every": 0, "input_norm": "scale"}
+    a3c_ps.train(a3c_ps.Settings("dqn", "toys:Match-v0", **flags), tmp_path)
+    assert Checkpoints(RunFolder(tmp_path)).newest().progress.updates == 4
