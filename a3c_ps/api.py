@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from a3c_ps import host
-from a3c_ps.config.fields import flags_of, parse_values
+from a3c_ps.config.fields import flags_of, parse_values, with_present_names
 from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.options import FolderOptions, HostOptions, PolicyOptions, ProtocolOptions
 from a3c_ps.config.resolve import check_this_host, settings_class
@@ -44,7 +44,14 @@ class Settings:
         return dict(self._flags)
 
     def replace(self, **flags: Value) -> "Settings":
-        merged: dict[str, Any] = self._flags | flags
+        cls = settings_class(self._flags.get("agent", "a3c"))
+
+        def names(values: Mapping[str, Any]) -> set[str]:
+            """A renamed flag may be held under one of its names, and given under the other."""
+            return set(with_present_names(with_present_names(values, cls), HostOptions))
+
+        kept = {k: v for k, v in self._flags.items() if not names({k: v}) & names(flags)}
+        merged: dict[str, Any] = kept | flags
         return Settings(**merged)
 
     def __repr__(self) -> str:

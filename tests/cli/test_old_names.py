@@ -138,6 +138,8 @@ def test_a_later_value_wins_whichever_name_each_has(tmp_path, first, second):
     assert parsed(f"{flagfile} --{second}=5")["update_epochs"] == 5
     settings = a3c_ps.Settings("ppo", **{first: 3}).replace(**{second: 5})
     assert in_force(settings)["update_epochs"] == 5
+    assert in_force(settings.replace(**{first: 7}))["update_epochs"] == 7
+    assert "update_epochs" not in in_force(settings.replace(**{first: None}))
 
 
 @pytest.mark.parametrize(("agent", "old", "new", "value"), RENAMED_SETTINGS)
