@@ -1,8 +1,16 @@
 #!/usr/bin/env bash
-# usage: ./run_tests.sh [pytest arguments]
+# usage: ./run_tests.sh [--quick] [pytest arguments]
 # Sets up .venv, then lints, checks types and tests.
+# --quick leaves out the tests that start a cluster or train to a score.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
+
+# More processes than cores, since the cluster tests spend much of their time waiting.
+selection=(--numprocesses=4 --dist=load --maxschedchunk=1)
+if [[ ${1:-} == --quick ]]; then
+  shift
+  selection=(--numprocesses=auto --maxprocesses=4 --dist=worksteal -m "not cluster and not learns")
+fi
 
 scripts/ensure_venv.sh dev
 export PATH=$PWD/.venv/bin:$PATH
@@ -10,6 +18,5 @@ ruff check .
 ruff format --check .
 lint-imports --no-cache
 mypy
-python -m compileall -q a3c_ps tests # Once for all, even where Python writes no bytecode.
-# More processes than cores, since the cluster tests spend much of their time waiting.
-pytest --numprocesses=3 --dist=worksteal "$@"
+python -m compileall -q -x /data/ a3c_ps tests # Once for all, even where Python writes no bytecode.
+pytest "${selection[@]}" "$@"

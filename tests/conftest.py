@@ -37,12 +37,24 @@ def pytest_configure(config):
             import keras  # noqa: F401
         # Tracing makes much garbage, and idle threads spin: either would slow the other processes.
         host.use_threads(1, 2)
+        host.keep_freed_memory()
         gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(items):
-    """Starts the long tests first, so that the short ones fill the gaps at the end."""
-    items.sort(key=lambda item: [not item.get_closest_marker(n) for n in ("cluster", "learns")])
+    """Spreads the cluster tests among the others, and keeps short tests for the end.
+
+    Clusters that all ran at once would starve each other, and leave the cores idle while they wait.
+    """
+    clusters = [item for item in items if item.get_closest_marker("cluster")]
+    learners = [
+        item for item in items if item.get_closest_marker("learns") and item not in clusters
+    ]
+    others = [item for item in items if item not in clusters and item not in learners]
+    place = {}
+    for group, end in ((clusters, 0.7), (learners, 0.7), (others, 1.0)):
+        place |= {item: end * number / len(group) for number, item in enumerate(group)}
+    items.sort(key=place.get)
 
 
 @pytest.fixture

@@ -15,12 +15,13 @@ from inprocess import Solo, saved
 SMALL = ("--env=toys:Paced-v0", "--envs_per_worker=4", "--t_max=5", "--input_norm=scale")
 DQN = ("--agent=dqn", *SMALL, "--warm_up=40", "--replay_size=1000")
 SPIRAL = ("--agent=spiral", f"--dataset={DIGITS}", "--envs_per_worker=4", "--policy_batch_size=4")
-AGENTS = {  # A3C's turn is in test_failover.py.
+FEW_CHOICES = ("--env=simple_mnist", "--nojump", "--nocurve", "--episode_length=2")
+AGENTS = {  # A3C has tests of its own, below.
     "ppo": ("--agent=ppo", *SMALL, "--trust_region"),
     "progressive": (*SMALL, "--columns=source"),
     "dqn": DQN,
     "ensemble": (*DQN, "--mode=ensemble"),
-    "spiral": (*SPIRAL, "--loss=l2", "--workers=2"),
+    "spiral": (*SPIRAL, *FEW_CHOICES, "--loss=l2", "--workers=2"),
 }
 
 

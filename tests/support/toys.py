@@ -53,7 +53,7 @@ class Paced(Match):
         return np.eye(3, dtype=np.float32)[super().show()]
 
     def step(self, action):
-        time.sleep(0.004)
+        time.sleep(0.01)
         observation, reward, *rest = super().step(action)
         fault = current_fault()
         if fault == "raise":

@@ -45,6 +45,7 @@ def test_both_learners_and_an_actor_are_killed_in_turn_and_the_run_finishes(lab)
         "--policy_batch_size=16",
         "--disc_batch_size=16",
         "--disc_dim=4",
+        *("--env=simple_mnist", "--nojump", "--nocurve", "--episode_length=2"),  # Little to trace.
     )
     flags = (*SPIRAL, *small, "--loss=gan", "--ps=2", "--checkpoint_every=1", "--eval_every=0")
     program = lab.start("launch", lab.logdir, *flags, "--max_steps=0")
