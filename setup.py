@@ -43,6 +43,7 @@ setup(
             "hypothesis",
             "import-linter",
             "kubernetes-validate",
+            "minigrid",  # A real task with structured observations.
             "mypy",
             "pytest",
             "pytest-xdist",

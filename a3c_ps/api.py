@@ -6,7 +6,9 @@ Importing it loads neither NumPy nor TensorFlow, which is why some imports are i
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.options import FolderOptions, HostOptions, PolicyOptions, ProtocolOptions
 from a3c_ps.config.resolve import check_this_host, settings_class
 from a3c_ps.config.settings import RunSettings
+from a3c_ps.envs.functions import name_of
 from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.heartbeat import Shutdown
 from a3c_ps.rundir import status
@@ -25,19 +28,27 @@ if TYPE_CHECKING:
 
     from a3c_ps.agents.saved import SavedRun
 
-Value = bool | int | float | str | os.PathLike[str] | Sequence[Any] | Mapping[Any, Any] | None
+MakeEnv = Callable[..., "gymnasium.Env[Any, Any]"]
+Value = (
+    MakeEnv | bool | int | float | str | os.PathLike[str] | Sequence[Any] | Mapping[Any, Any] | None
+)
 
 
 class Settings:
     """A run's flags, by their names on the command line. They are checked at once.
 
     What is left out, or None, comes from the stored run if there is one, and else from the preset.
-    To give flags that A3C lacks, name the agent.
+    To give flags that A3C lacks, name the agent. `env` may be a function that builds the
+    environment, and `wrappers` a list of importable classes or functions.
     """
 
-    def __init__(self, agent: str | None = None, env: str | None = None, **flags: Value) -> None:
+    def __init__(
+        self, agent: str | None = None, env: str | MakeEnv | None = None, **flags: Value
+    ) -> None:
         cls = settings_class(parse_values({"agent": agent}, RunSettings).get("agent", "a3c"))
-        self._flags = parse_values({"agent": agent, "env": env, **flags}, cls, HostOptions)
+        self._flags = parse_values(
+            _as_names({"agent": agent, "env": env, **flags}), cls, HostOptions
+        )
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -98,9 +109,12 @@ class Policy:
         """Forgets earlier frames and the recurrent state. Call it before each episode."""
         self._policy.reset()
 
-    def act(self, observation: Any) -> Any:
-        """Takes the environment's own observation, and returns an action for its `step`."""
-        return self._policy.act(observation, self._random)
+    def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """Takes the environment's own observation, and returns an action for its `step`.
+
+        `info` is needed only for its "action_mask", and not with an environment from `make_env`.
+        """
+        return self._policy.act(observation, self._random, info)
 
 
 def train(
@@ -120,7 +134,7 @@ def train(
     flags = flags_of(settings.flags, settings_class(settings.flags.get("agent", "a3c")))
     where = FolderOptions(logdir=None if logdir is None else os.fspath(logdir), reset=reset)
     code: int = Exit.FINISHED
-    with contextlib.closing(open_run(flags, where, check_this_host)) as run:
+    with _hosting_envs(), contextlib.closing(open_run(flags, where, check_this_host)) as run:
         folder = run.folder
         if not run.limit_met:
             from a3c_ps.roles.embedded import train_embedded
@@ -148,7 +162,8 @@ def load_policy(
     **flags: Value,
 ) -> Policy:
     """Loads a run's policy. The arguments are flags of `a3c-ps play`, such as `column`."""
-    return Policy(_open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags))
+    with _hosting_envs():
+        return Policy(_open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags))
 
 
 def evaluate(
@@ -163,21 +178,52 @@ def evaluate(
     """Does what `a3c-ps eval` does. `flags` are as for `load_policy`, such as `sticky_actions`."""
     if episodes is not None and not 1 <= episodes <= MAX_SAMPLES:
         raise UsageError(f"episodes={episodes} must be at least 1 and at most {MAX_SAMPLES}.")
-    saved = _open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags)
-    from a3c_ps.agents.interface import EvaluationRequest
+    with _hosting_envs():
+        saved = _open(logdir, checkpoint=checkpoint, greedy=greedy, seed=seed, **flags)
+        from a3c_ps.agents.interface import EvaluationRequest
 
-    tensors = saved.checkpoint.tensors
-    request = EvaluationRequest(tensors=tensors, random=saved.random(), episodes=episodes)
-    row = saved.agent().evaluate(request)
+        tensors = saved.checkpoint.tensors
+        request = EvaluationRequest(tensors=tensors, random=saved.random(), episodes=episodes)
+        row = saved.agent().evaluate(request)
     row["steps"] = saved.checkpoint.progress.steps
     interval = (row["ci95"][0], row["ci95"][1]) if row["ci95"] else None
     return Evaluation(row["scores"], row["mean"], interval, row["capped"], row)
 
 
 def _open(logdir: str | os.PathLike[str], **flags: Value) -> "SavedRun":
-    host.prepare_environment()
     from a3c_ps.agents.saved import open_saved
 
-    values = parse_values({"logdir": logdir, **flags}, PolicyOptions, ProtocolOptions)
+    values = parse_values(_as_names({"logdir": logdir, **flags}), PolicyOptions, ProtocolOptions)
     options = PolicyOptions(**flags_of(values, PolicyOptions))
     return open_saved(options, flags_of(values, ProtocolOptions))
+
+
+def _as_names(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Replaces the functions among `env` and `wrappers` by names, which a run can store."""
+    named, env, wrappers = dict(flags), flags.get("env"), flags.get("wrappers")
+    if hasattr(env, "action_space") and not isinstance(env, type):
+        raise UsageError(
+            "env must be an id or a function that builds the environment, since a run needs many "
+            "copies: env=lambda: gymnasium.make(...)."
+        )
+    if callable(env):
+        named["env"] = name_of(env)
+    if wrappers is not None and not isinstance(wrappers, str):
+        each = [wrappers] if callable(wrappers) else wrappers
+        named["wrappers"] = [name_of(one) if callable(one) else one for one in each]
+    return named
+
+
+@contextlib.contextmanager
+def _hosting_envs() -> Iterator[None]:
+    """Keeps environments' prints off stdout, and gives the caller's global generators back."""
+    host.prepare_environment()
+    import numpy as np
+
+    states = random.getstate(), np.random.get_state()
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

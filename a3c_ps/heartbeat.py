@@ -22,6 +22,7 @@ from typing import NamedTuple, Self
 from a3c_ps.errors import Exit, ExitError
 
 HEALTHY_SECONDS = 30.0  # A task that works this long has not crashed "in a row".
+CLOSE_SECONDS = 15.0  # How long a task that is ending may take to close its environments.
 _LONGEST_TICK = 1.0  # A longer gap between two looks at the clock means a suspended process.
 _SAME_SIGNAL_SECONDS = 0.25
 _FORMAT = struct.Struct("QQQ?B400s")

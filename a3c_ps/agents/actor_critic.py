@@ -11,7 +11,14 @@ from a3c_ps.agents.config import ActorCriticSettings
 from a3c_ps.agents.gym_agent import GymAgent, first_constants
 from a3c_ps.agents.interface import InferenceGraph, InferencePolicy, WorkerContext
 from a3c_ps.agents.pseudo_counts import COUNTS, CountBonus, counts_shape
-from a3c_ps.envs.base import DiscreteActions, EnvBatch, EnvSpec, EpisodeTracker
+from a3c_ps.envs.base import (
+    DiscreteActions,
+    EnvBatch,
+    EnvSpec,
+    EpisodeTracker,
+    MixedActions,
+    RewardMonitor,
+)
 from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.errors import UsageError
 from a3c_ps.networks.actor_critic import Policy, PolicyOutput
@@ -72,6 +79,7 @@ class Actor:
         self._offsets = offsets
         self._act = act or policy
         self._tracker = EpisodeTracker(envs.count)
+        self._rewards = RewardMonitor(settings)
         self._bonus = CountBonus(settings, worker) if settings.pseudo_counts else None
         self._observations = envs.reset(worker.random)
         self._state = policy.initial_state(envs.count)
@@ -81,7 +89,7 @@ class Actor:
         """Plays `length` steps, or with `stop_at_end` only until an episode or a life ends."""
         settings = self._settings
         first_state = self._state
-        rows = []
+        rows, raw_rewards = [], []
         final_values = []  # Of the states at time limits, from which returns bootstrap.
         if settings.frozen and self._rollouts % _LATERALS_EVERY == 0:
             self._worker.record_metrics(
@@ -100,10 +108,12 @@ class Actor:
             terminal, ended = step.terminal(settings), step.ended
             rewards = step.clipped_rewards(settings)
             if self._bonus:  # Where an episode ended, the frame is the next episode's.
-                bonuses = np.where(ended, 0, self._bonus(step.observations[:, -1]))
+                pictures = self._envs.spec.first_image(step.observations[:, -1])
+                bonuses = np.where(ended, 0, self._bonus(pictures))
                 self._worker.record_metrics({"count_bonus": bonuses.mean()})
                 rewards = rewards + bonuses
             rewarded = step.rewards != 0
+            raw_rewards.append(step.rewards)
             rows.append(
                 (self._observations, outputs, actions, rewards, rewarded, values, terminal, ended)
             )
@@ -114,6 +124,7 @@ class Actor:
             self._state = np.where(ended[:, None], np.float32(0), state)
             if stop_at_end and (terminal | ended).any():
                 break
+        self._worker.record_metrics(self._rewards.add(raw_rewards))
         columns = map(np.stack, zip(*rows, strict=True))
         observations, outputs, actions, rewards, rewarded, values, terminal, ended = columns
         last = self._policy(self._observations, self._state).values
@@ -153,13 +164,15 @@ class ActorCriticPolicy(InferencePolicy):
 
     def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
         settings = self._settings
-        space = self._policy.model.spec.actions
+        spec = self._policy.model.spec
+        space = spec.actions
         outputs, _, self._state = self._policy(observations, self._state)
         actions = space.mode(outputs) if settings.eval_greedy else space.sample(outputs, random)
         if settings.eval_epsilon:
             explore = random.random((len(actions), 1)) < settings.eval_epsilon
-            actions = np.where(explore, space.uniform(len(actions), random), actions)
-        if settings.eval_stuck_steps and isinstance(space, DiscreteActions) and space.sizes[0] > 1:
+            actions = np.where(explore, spec.random_actions(observations, random), actions)
+        may_fire = isinstance(space, DiscreteActions) and space.sizes[0] > 1 and not spec.mask_size
+        if settings.eval_stuck_steps and may_fire:
             # A greedy policy can idle for ever in an Atari game that waits for FIRE.
             self._streak = np.where(actions[:, 0] == self._last, self._streak + 1, 1)
             self._last = actions[:, 0].copy()
@@ -171,11 +184,15 @@ class ActorCriticPolicy(InferencePolicy):
 
         def step(*inputs: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             outputs, values, state = model.call(*inputs)
-            if isinstance(model.spec.actions, DiscreteActions):
+            space, named = model.spec.actions, {}
+            if isinstance(space, DiscreteActions):
                 return {"logits": outputs, "values": values}, state
-            means, log_stds = tf.split(outputs, 2, axis=1)
+            if isinstance(space, MixedActions):
+                sizes = [space.discrete.outputs, space.continuous.outputs]
+                named["logits"], outputs = tf.split(outputs, sizes, axis=1)
             # Exports know the log standard deviations as "log_spreads".
-            return {"means": means, "log_spreads": log_stds, "values": values}, state
+            named["means"], named["log_spreads"] = tf.split(outputs, 2, axis=1)
+            return named | {"values": values}, state
 
         return InferenceGraph(step, self._policy.weights.variables, model.state_size)
 

@@ -7,23 +7,28 @@ import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from a3c_ps.config import limits
-from a3c_ps.config.fields import Checked, setting
+from a3c_ps.config.fields import Checked, flags_of, setting, values_of
 from a3c_ps.config.limits import Size
 from a3c_ps.config.settings import AgentSettings, EnvKind, schedule_points
 from a3c_ps.envs.config import EnvFacts, EnvSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.config import NetworkSettings
+from a3c_ps.networks.config import ARCHITECTURES, NetworkSettings
 from a3c_ps.progressive.config import TransferSettings
 
 if TYPE_CHECKING:
     from a3c_ps.envs.base import EnvSpec
 
+EnvSettingsT = TypeVar("EnvSettingsT", bound=EnvSettings)
 EVAL_EPISODES = 10  # When `eval` is given no number.
 FRAME_FLAGS = ("frame_stack", "width", "height")
 _STEP_BYTES = 32  # A step's action, reward, value and so on, beside its observation.
+# For the default presets: a game's points vary too much to be learnt from raw, but on any other
+# task, clipping would silently make a reward of 5 as good as one of 2.
+UNCLIPPED = {"clip_rewards": False}
+CLIPPED = {"clip_rewards": True}
 # What A3C's and PPO's default presets share.
 VECTOR_DEFAULTS: dict[str, Any] = {
     "shared_torso": False,
@@ -72,10 +77,30 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
     def env_kind(cls, env: str, given: Mapping[str, Any]) -> EnvKind:
         from a3c_ps.envs.factory import kind_of
 
-        return kind_of(env, given.get("env_kwargs", ""))
+        own: dict[str, Any] = flags_of(given, EnvSettings) | {"env": env, "action_mask": None}
+        network = given.get("network", cls.network)
+        return kind_of(cls._with_reading(EnvSettings(**own), network, "network" in given))
+
+    @classmethod
+    def _with_reading(cls, settings: EnvSettingsT, network: str, is_chosen: bool) -> EnvSettingsT:
+        """Gives --observation_kind its value. `is_chosen` says that `network` is no default."""
+        from a3c_ps.envs.factory import IMAGE_ONLY, kind_of
+
+        if settings.observation_kind:
+            return settings
+        plain = dataclasses.replace(settings, observation_kind="flat")
+        if not cls.takes_parts or network not in ARCHITECTURES:  # Theirs takes one plain array.
+            return plain
+        guessed = dataclasses.replace(settings, observation_kind="auto")
+        # A small array is taken for a grid or a table, unless other flags speak of an image.
+        has_layers = is_chosen and ARCHITECTURES[network].layers
+        if has_layers or any(getattr(settings, name) for name in IMAGE_ONLY):
+            is_small = kind_of(guessed) is EnvKind.VECTOR and kind_of(plain) is not EnvKind.VECTOR
+            return plain if is_small else guessed
+        return guessed
 
     def with_env_defaults(self, kind: EnvKind) -> Self:
-        from a3c_ps.envs.factory import resolve_protocol
+        from a3c_ps.envs.factory import resolve_protocol, try_env
 
         architecture = self.architecture()
         if kind is EnvKind.VECTOR and architecture.layers:
@@ -83,7 +108,10 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
                 f"--network={self.network} needs images, and {self.env} has none. "
                 "Use --network=mlp."
             )
-        return resolve_protocol(self, kind, architecture.frame_size)
+        settings = self._with_reading(self, self.network, kind is not EnvKind.VECTOR)
+        masks = self.action_mask if self.takes_parts else self.action_mask or "none"
+        settings = try_env(dataclasses.replace(settings, action_mask=masks))
+        return resolve_protocol(settings, kind, architecture.frame_size)
 
     def validate(self) -> list[str]:
         from a3c_ps.envs.factory import describe_protocol
@@ -105,10 +133,10 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
         changes = dict(protocol)
         if "env" in changes:
             implied = dict.fromkeys(("frame_skip", "sticky_actions", "max_episode_steps"))
-            changes = implied | {"env_kwargs": ""} | changes
+            changes = implied | {"env_kwargs": "", "env_processes": None} | changes
             changes["env"] = self.canonical_env(changes["env"])
         changed = dataclasses.replace(self, **changes)
-        kind = self.env_kind(changed.env, {"env_kwargs": changed.env_kwargs})
+        kind = self.env_kind(changed.env, values_of(changed, type(changed)))
         changed = changed.with_env_defaults(kind)
         if (spec := spec_of(changed)) != (trained := spec_of(self)):
             raise UsageError(f"{changed.env} needs {spec}, and the run has learnt {trained}.")
@@ -183,8 +211,14 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
             from a3c_ps.networks.layers import builder_of
 
             builder_of(self.network)
+        if (spec.parts and not self.takes_parts) or (spec.needs_encoder and self.has_custom_torso):
+            raise UsageError(
+                f"Your own network or agent takes one plain array, not {spec.reading}. "
+                "Leave --observation_kind and --action_mask out."
+            )
         architecture = self.architecture()
-        if spec.is_image and architecture.output_side(min(spec.shape[1:3])) < 1:
+        side = min(self.width or 0, self.height or 0)
+        if spec.facts.is_image and architecture.output_side(side) < 1:
             least = next(side for side in range(1, 1025) if architecture.output_side(side) >= 1)
             raise UsageError(
                 f"--width={self.width} and --height={self.height} must each be at least "
@@ -211,6 +245,8 @@ class CountSettings(Checked):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
     """Actor-critic (`a3c` and `ppo`)."""
+
+    takes_parts = True
 
     envs_per_worker: int = setting(
         16, "Environments that each worker steps.", minimum=1, maximum=4096
@@ -262,6 +298,9 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         recurrent = ("lstm_size",) if self.lstm else ()
         lateral = ("columns", "adapter_width") if self.columns else ()
         return *super().layer_flags(), "head_size", *recurrent, *lateral
+
+    def env_count(self) -> int:
+        return self.envs_per_worker * (self.workers or 1)
 
     def acting(self, greedy: bool) -> Self:
         return dataclasses.replace(self, eval_greedy=greedy, eval_epsilon=0.0)

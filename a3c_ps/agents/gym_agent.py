@@ -3,17 +3,17 @@
 import contextlib
 import functools
 import logging
+import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import gymnasium
 import numpy as np
-import tensorflow as tf
 
 from a3c_ps import heartbeat
 from a3c_ps.agents.config import EVAL_EPISODES, GymSettings
+from a3c_ps.agents.gym_adapter import GymAdapter, export_graph
 from a3c_ps.agents.interface import (
     Agent,
     EnvAdapter,
@@ -22,17 +22,17 @@ from a3c_ps.agents.interface import (
     InferencePolicy,
     Row,
 )
-from a3c_ps.config.fields import values_of
-from a3c_ps.envs.base import DiscreteActions, EnvBatch, EnvSpec, EpisodeTracker
-from a3c_ps.envs.config import EnvSettings
-from a3c_ps.envs.factory import batch_of, describe_protocol, make_batch, make_env, spec_of
-from a3c_ps.envs.gym_batch import Env
-from a3c_ps.envs.preprocessing import Frames, FrameStack, FrameVariant, adapt_actions
+from a3c_ps.envs.base import EnvBatch, EpisodeTracker
+from a3c_ps.envs.factory import (
+    closing_batches,
+    make_batch,
+    spec_of,
+)
 from a3c_ps.errors import describe
 from a3c_ps.networks.layers import Weights, input_statistics
 from a3c_ps.ps.layout import Tensors
-from a3c_ps.rl.distributions import Categorical
 from a3c_ps.rl.returns import score_summary
+from a3c_ps.rundir.files import INFO
 from a3c_ps.rundir.media import Video
 
 SettingsT = TypeVar("SettingsT", bound=GymSettings, covariant=True)
@@ -52,7 +52,8 @@ class GymAgent(Agent[SettingsT]):
         return self.inference_policy()
 
     def evaluate(self, request: EvaluationRequest) -> Row:
-        return Evaluation(self.settings, self._evaluated_policy, request).run()
+        with closing_batches():
+            return Evaluation(self.settings, self._evaluated_policy, request).run()
 
     def env_adapter(self, tensors: Tensors) -> EnvAdapter:
         return GymAdapter(self.settings)
@@ -62,20 +63,7 @@ class GymAgent(Agent[SettingsT]):
         policy = self.inference_policy()
         policy.load(tensors)
         policy.reset(1)
-        graph = policy.graph()
-        spec = spec_of(settings)
-
-        def step(*inputs: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-            outputs, state = graph.function(*inputs)
-            actions = best_actions_op(next(iter(outputs.values())), settings)
-            return outputs | {"actions": actions}, state
-
-        observations = tf.TensorSpec((None, *spec.shape), spec.dtype, "observations")
-        protocol = {
-            "summary": describe_protocol(settings, spec),
-            "environment": values_of(settings, EnvSettings),
-        }
-        return Export(step, [observations], graph.variables, graph.state_size, protocol)
+        return export_graph(policy.graph(), settings)
 
 
 class Outcome(NamedTuple):
@@ -84,6 +72,7 @@ class Outcome(NamedTuple):
     score: float
     length: int
     capped: bool  # The evaluation or a time limit cut it short.
+    info: Mapping[str, float] = {}
 
 
 class _OutOfTimeError(BaseException):
@@ -132,6 +121,10 @@ class Evaluation:
         capped = sum(each.capped for each in outcomes)
         row = score_summary([each.score for each in outcomes], capped)
         row |= {"lengths": [each.length for each in outcomes], "total": total}
+        for key in dict.fromkeys(key for each in outcomes for key in each.info):
+            # An episode that never said it succeeded has not. Other numbers it leaves unknown.
+            known = [each for each in outcomes if key in each.info or key == "is_success"]
+            row[INFO + key] = statistics.fmean(each.info.get(key, 0) for each in known)
         with self._within(_SHARE_WITH_METRICS):
             row |= self._policy.metrics()
         return row
@@ -157,7 +150,7 @@ class Evaluation:
                     each_step()
                 step = envs.step(self._policy.act(observations, random))
                 for i, episode in tracker.add(step).items():
-                    done.setdefault(i, Outcome(*episode, bool(step.truncated[i])))
+                    done.setdefault(i, Outcome(*episode, bool(step.truncated[i]), episode.info))
                 observations = step.observations
                 if len(done) == envs.count:
                     break
@@ -198,76 +191,26 @@ class Evaluation:
         log.info("Evaluating: %s.", done)
 
     def _record(self, path: Path, cap: int, share: float) -> list[Outcome]:
+        envs = None
         try:
-            env = make_env(self._settings, render=True)
-            env.reset(seed=0)
-            np.asarray(env.render(), np.uint8).shape[2]  # Raises unless it is a colour picture.
+            envs = make_batch(self._settings, 1, render=True)
+            envs.reset(np.random.default_rng(0))
+            envs.render()
         except Exception as error:  # Many environments cannot draw, each in its own way.
             log.debug("No video, since the environment does not render: %s", describe(error))
+            if envs:
+                envs.close()
             return []
-        video = Video(path.with_name(f"{path.name}.webm"), env.metadata.get("render_fps") or 30)
+        video = Video(path.with_name(f"{path.name}.webm"), envs.frames_per_second)
 
         def film() -> None:
             if not video.is_full:
-                video.add(np.asarray(env.render(), np.uint8))
+                video.add(envs.render())
 
         try:
-            return self.play(batch_of([env], self._settings), cap, share, film)
+            return self.play(envs, cap, share, film)
         finally:
             video.close()
-
-
-class GymAdapter(EnvAdapter):
-    """Preprocesses one environment's observations as a `GymBatch` does."""
-
-    def __init__(self, settings: GymSettings) -> None:
-        env = make_env(settings)
-        env.close()
-        self._settings = settings
-        self._frames = Frames(env.observation_space, settings)
-        actions, self._translate = adapt_actions(env.action_space, settings)
-        spec = EnvSpec((settings.frame_stack or 1, *self._frames.shape), actions)
-        self._stack = FrameStack(1, spec, settings)
-        self._is_first = True
-        self._vary = FrameVariant(settings, self._frames.shape) if settings.variant else np.copy
-
-    def make_env(self, render: bool = False) -> Env:
-        limits = (self._settings.max_episode_steps, self._settings.eval_max_steps)
-        env = make_env(self._settings, render)
-        return gymnasium.wrappers.TimeLimit(env, min(filter(None, limits)))
-
-    def reset(self) -> None:
-        self._is_first = True
-
-    def to_batch(self, observation: Any) -> np.ndarray:
-        if self._is_first:
-            self._stack.start(0, self._frames(observation))
-        else:
-            self._stack.push([self._frames(observation)])
-        self._is_first = False
-        return self._vary(self._stack.frames)
-
-    def to_action(self, actions: np.ndarray) -> Any:
-        return self._translate(actions[0])
-
-
-def best_actions_op(outputs: tf.Tensor, settings: GymSettings) -> tf.Tensor:
-    """Turns a policy's outputs, or Q values, into greedy actions as the environment takes them."""
-    env = make_env(settings)
-    env.close()
-    space: Any = env.action_space
-    own, translate = adapt_actions(space, settings)
-    origin = np.asarray(translate(np.zeros(own.width, own.dtype)))
-    if not isinstance(own, DiscreteActions):
-        # The translation is a straight line, until it meets the bounds.
-        slope = translate(np.ones(own.width, own.dtype)) - origin
-        means = tf.cast(tf.reshape(outputs[:, : own.width], (-1, *space.shape)), space.dtype)
-        return tf.clip_by_value(origin + slope * means, space.low, space.high)
-    best = Categorical(own, outputs).mode()
-    if isinstance(space, gymnasium.spaces.Discrete):
-        values = [translate(np.array([choice])) for choice in range(own.outputs)]
-        return tf.gather(tf.constant(values, tf.int64), best[:, 0])
-    return tf.reshape(best, (-1, *space.shape)) + origin.astype(np.int64)
 
 
 def first_constants(
@@ -278,10 +221,11 @@ def first_constants(
     constants = {name: values[name] for name in weights.shapes(trainable=False)}
     if settings.input_norm == "standardize":
         frames = random_observations(settings, settings.input_norm_steps, random, part=-1)
-        constants |= input_statistics(frames)
+        constants |= input_statistics(frames, spec_of(settings))
     return constants
 
 
+@closing_batches()
 def random_observations(
     settings: GymSettings, count: int, random: np.random.Generator, part: Any = slice(None)
 ) -> np.ndarray:
@@ -291,7 +235,7 @@ def random_observations(
     machine's speed. `part` indexes each observation's stack.
     """
     envs = make_batch(settings, _RANDOM_ENVS, threads=_RANDOM_ENVS)
-    envs.reset(random)
+    observations = envs.reset(random)
     rows: list[np.ndarray] = []
     started_at = time.monotonic()
     remark_after = _REMARK_EVERY
@@ -307,7 +251,6 @@ def random_observations(
         if seconds >= remark_after:
             log.info("Playing at random, to measure the inputs: %d of %d steps.", steps, count)
             remark_after += _REMARK_EVERY
-        step = envs.step(envs.spec.actions.uniform(envs.count, random))
-        rows.append(step.observations[:, part].copy())
-    envs.close()
+        observations = envs.step(envs.spec.random_actions(observations, random)).observations
+        rows.append(observations[:, part].copy())
     return np.concatenate(rows)[:count]

@@ -155,7 +155,7 @@ class EnvAdapter(abc.ABC):
         """Begins an episode."""
 
     @abc.abstractmethod
-    def to_batch(self, observation: Any) -> Any:
+    def to_batch(self, observation: Any, info: Mapping[str, Any] | None) -> Any:
         """Turns the environment's own observation into a batch of one."""
 
     def to_action(self, actions: np.ndarray) -> Any:
@@ -237,6 +237,8 @@ class SingleEnvPolicy:
         self._policy.reset(1)
         self._adapter.reset()
 
-    def act(self, observation: Any, random: np.random.Generator) -> Any:
-        actions = self._policy.act(self._adapter.to_batch(observation), random)
+    def act(
+        self, observation: Any, random: np.random.Generator, info: Mapping[str, Any] | None = None
+    ) -> Any:
+        actions = self._policy.act(self._adapter.to_batch(observation, info), random)
         return self._adapter.to_action(actions)

@@ -24,6 +24,7 @@ class RandomStream(enum.IntEnum):
     FIRST_WEIGHTS = 0
     WORKER = 1
     EVALUATION = 2
+    GLOBAL = 3  # Seeds Python's and NumPy's own generators.
 
 
 def evaluation_random(seed: int, steps: int) -> np.random.Generator:

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import io
 import logging
 import os
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from a3c_ps import host
+from a3c_ps.cli.terminal import reserving_stdout
 from a3c_ps.errors import Exit, RunError, UsageError, suggest
 from a3c_ps.version import __version__
 
@@ -33,8 +33,6 @@ _HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 def main() -> NoReturn:
     host.prepare_environment()
     host.find_own_modules()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be UTF-8.
-        sys.stdout.reconfigure(errors="surrogateescape")
     log = logging.getLogger("a3c_ps")
     log.addHandler(_ToScreen())
     log.setLevel(logging.INFO)
@@ -72,7 +70,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if _HELP & set(rest):
         print(getattr(module, f"{name}_usage")([each for each in rest if each not in _HELP]))
         return Exit.FINISHED
-    return int(getattr(module, f"run_{name}")(rest))
+    with reserving_stdout(trains=COMMANDS[name][0] == "train"):
+        return int(getattr(module, f"run_{name}")(rest))
 
 
 class _ToScreen(logging.Handler):

@@ -11,6 +11,7 @@ import yaml
 
 from a3c_ps.cli import flags
 from a3c_ps.cli.policy import write_file
+from a3c_ps.cli.terminal import print_result
 from a3c_ps.config.fields import TRUTH, Checked, setting
 from a3c_ps.config.options import FolderOptions, HostOptions, JsonOptions, RunOptions
 from a3c_ps.config.resolve import check_memory, default_logdir, resolve
@@ -58,15 +59,17 @@ def run_status(arguments: Sequence[str]) -> int:
     settings = folder.require_config().settings
     current = status.current_status(folder)
     if given.build(JsonOptions).json:
-        print(json.dumps(current))
+        print_result(json.dumps(current))
     else:
-        print(current["state"] + (f" ({current['reason']})" if current["reason"] else ""))
-        print(status.progress_line(current, settings, running=current["state"] == status.RUNNING))
+        print_result(current["state"] + (f" ({current['reason']})" if current["reason"] else ""))
+        print_result(
+            status.progress_line(current, settings, running=current["state"] == status.RUNNING)
+        )
         for task in current["tasks"]:
             name = f"{task['role']}-{task['index']}"
             health = "alive" if task["alive"] else "down"
             place = f"pid {task['pid']} on {task['host']}"
-            print(f"{name:<11}{health:<6}{task['steps']:>14,} steps  {place}")
+            print_result(f"{name:<11}{health:<6}{task['steps']:>14,} steps  {place}")
     unwell = current["state"] in (status.STALLED, status.DEAD, status.FAILED)
     return Exit.FAILED if unwell else Exit.FINISHED
 
@@ -79,7 +82,7 @@ def run_stop(arguments: Sequence[str]) -> int:
     folder = RunFolder(flags.parse(arguments, RunOptions).build(RunOptions).require_logdir())
     folder.require_config()
     if not _is_live(folder):
-        print(f"Nothing to stop: the run is {status.current_status(folder)['state']}.")
+        print_result(f"Nothing to stop: the run is {status.current_status(folder)['state']}.")
         return Exit.FINISHED
     try:
         folder.stop_request.touch()
@@ -91,7 +94,7 @@ def run_stop(arguments: Sequence[str]) -> int:
     current = status.current_status(folder)
     if current["state"] != status.FINISHED:
         raise RunError(f"The run did not finish: it is {current['state']}.")
-    print(f"Saved and finished at step {current['steps']:,}.")
+    print_result(f"Saved and finished at step {current['steps']:,}.")
     return Exit.FINISHED
 
 
@@ -128,7 +131,7 @@ def run_report(arguments: Sequence[str]) -> int:
     if options.csv:
         text, name = as_csv(groups), "report.csv"
         if not options.output:
-            print(text, end="")
+            print_result(text, end="")
             return Exit.FINISHED
     else:
         from a3c_ps.report.page import as_html
@@ -138,7 +141,7 @@ def run_report(arguments: Sequence[str]) -> int:
     if path.is_dir():
         path /= name
     write_file(path, text.encode(errors="replace"))
-    print(path)
+    print_result(path)
     return Exit.FINISHED
 
 
@@ -180,7 +183,7 @@ def run_k8s(arguments: Sequence[str]) -> int:
     limit = memory_bytes(pods.requests("worker", "worker")["memory"])
     for index in settings.distinct_workers():
         check_memory(settings, [index], 1, limit, "the memory in --worker_resources")
-    print(yaml.safe_dump_all(manifests(pods, settings), sort_keys=False, width=200), end="")
+    print_result(yaml.safe_dump_all(manifests(pods, settings), sort_keys=False, width=200), end="")
     return Exit.FINISHED
 
 

@@ -1,6 +1,8 @@
 """The commands that act from a saved run: `eval`, `export`, `play` and `paint`."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import logging
@@ -14,7 +16,7 @@ from a3c_ps import host
 from a3c_ps.agents.config import EVAL_EPISODES
 from a3c_ps.agents.spiral.config import SpiralSettings
 from a3c_ps.cli import flags
-from a3c_ps.cli.terminal import divert_native_output
+from a3c_ps.cli.terminal import divert_native_output, print_result
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.options import JsonOptions, PolicyOptions, ProtocolOptions
@@ -23,6 +25,7 @@ from a3c_ps.config.syntax import expand_path
 from a3c_ps.errors import Exit, UsageError, describe
 from a3c_ps.rundir import files
 from a3c_ps.rundir.folder import TaskLog
+from a3c_ps.rundir.status import info_in_words
 
 if TYPE_CHECKING:
     import numpy as np
@@ -94,10 +97,12 @@ def run_eval(arguments: Sequence[str]) -> int:
     if given.build(JsonOptions).json:
         first = next(iter(results.values()))
         by_task = {"games": results} if len(results) > 1 else {}
-        print(json.dumps(first | by_task))
+        print_result(json.dumps(first | by_task))
     else:
         for task, saved in tasks.items():
-            print(_in_words(task or saved.settings.env, results[task], saved.settings.measure))
+            print_result(
+                _in_words(task or saved.settings.env, results[task], saved.settings.measure)
+            )
     return Exit.FINISHED
 
 
@@ -124,7 +129,7 @@ def _in_words(name: str, row: Row, measure: Measure) -> str:
     count = row["episodes"]
     noun = f"{measure.episode}s" if count > 1 else measure.episode
     played = f"{count} {noun} of {name} at step {row['steps']:,}"
-    return f"{played}: {measure.headline(row)}{measure.details(row)}"
+    return f"{played}: {measure.headline(row)}{measure.details(row)}{info_in_words(row)}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -158,7 +163,7 @@ def run_export(arguments: Sequence[str]) -> int:
     from a3c_ps.agents.export import write_export
 
     write_export(saved.agent(), saved, folder / _PROTOCOL)
-    print(folder)
+    print_result(folder)
     return Exit.FINISHED
 
 
@@ -184,29 +189,42 @@ def run_play(arguments: Sequence[str]) -> int:
     options = given.build(PlayOptions)
 
     from a3c_ps.agents.saved import open_tasks
-    from a3c_ps.rundir.media import Video
+    from a3c_ps.envs.base import seed_global_generators
 
     tasks = open_tasks(given.build(PolicyOptions), given.of(ProtocolOptions))
     saved = next(iter(tasks.values()))
-    name = saved.settings.env
     random = saved.random()
     policy = load_policy(saved, "play")
-    try:
-        env = policy.make_env(render=True)
-        env.reset(seed=int(random.integers(2**31 - 1)))
-        _screen(env)
-    except Exception as error:  # Many environments cannot draw, each in its own way.
-        raise UsageError(
-            f"{name} does not draw with render_mode='rgb_array' ({describe(error)}). "
-            "`a3c-ps eval` plays it unseen."
-        ) from None
+    with contextlib.ExitStack() as stack:
+        try:
+            env = stack.enter_context(contextlib.closing(policy.make_env(render=True)))
+            seed = int(random.integers(2**31 - 1))
+            seed_global_generators(seed)
+            env.reset(seed=seed)
+            _screen(env)
+        except Exception as error:  # Many environments cannot draw, each in its own way.
+            raise UsageError(
+                f"{saved.settings.env} does not draw with render_mode='rgb_array' "
+                f"({describe(error)}). `a3c-ps eval` plays it unseen."
+            ) from None
+        _show(functools.partial(_play, policy, env, random), env, saved, options)
+    return Exit.FINISHED
+
+
+def _show(
+    play: Callable[..., float | None], env: "Env", saved: "SavedRun", options: PlayOptions
+) -> None:
+    """Plays into a window, or else into videos."""
+    from a3c_ps.rundir.media import Video
+
+    name = saved.settings.env
     rate = env.metadata.get("render_fps") or 30
     if not options.output and _has_display() and (show := open_window(f"a3c-ps: {name}", rate)):
         for _ in itertools.islice(itertools.count(), options.episodes):
-            if (score := _play(policy, env, random, show)) is None:
+            if (score := play(show)) is None:
                 break
-            print(f"Score {score:g}", flush=True)
-        return Exit.FINISHED
+            print_result(f"Score {score:g}")
+        return
     folder = make_folder(options.output or saved.folder.path / "play", "--output")
     paths = (
         folder / f"step-{saved.checkpoint.progress.steps}-{n}.webm" for n in itertools.count(1)
@@ -214,15 +232,14 @@ def run_play(arguments: Sequence[str]) -> int:
     for _ in range(options.episodes or 1):
         video = Video(next(path for path in paths if not path.exists()), rate)
         try:
-            score = _play(policy, env, random, video.add)
+            score = play(video.add)
         finally:
             video.close()
         if not video.path.exists():
             raise UsageError(f"--output: {video.path} could not be written.")
         if video.is_full:
             log.info("The video holds only the episode's first 5 minutes.")
-        print(f"Score {score:g}: {video.path}", flush=True)
-    return Exit.FINISHED
+        print_result(f"Score {score:g}: {video.path}")
 
 
 def _has_display() -> bool:
@@ -242,15 +259,19 @@ def _play(
     show: Callable[..., bool | None],
 ) -> float | None:
     """Plays one episode and returns its score, or None if `show` returns False before the end."""
-    observation, _ = env.reset()
+    from a3c_ps.envs.base import SCORE
+    from a3c_ps.envs.gym_batch import as_number, true_score
+
+    observation, info = env.reset()
     score = 0.0
     over = False
     policy.reset()
     while show(_screen(env)) is not False:
         if over:
-            return score
-        observation, reward, terminated, truncated, _ = env.step(policy.act(observation, random))
-        score += float(reward)
+            return true_score(info).get(SCORE, score)
+        action = policy.act(observation, random, info)
+        observation, reward, terminated, truncated, info = env.step(action)
+        score += as_number(reward)
         over = terminated or truncated
     return None
 
@@ -323,7 +344,7 @@ def run_paint(arguments: Sequence[str]) -> int:
     contents = paint.paint(load_policy(saved, "paint"), target, saved.random())
     for path, content in zip(paths, contents, strict=True):
         write_file(path, content)
-        print(path)
+        print_result(path)
     return Exit.FINISHED
 
 

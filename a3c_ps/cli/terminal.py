@@ -1,6 +1,7 @@
 """The standard streams of a command that trains: progress on stderr, and the outcome on stdout."""
 
 import contextlib
+import contextvars
 import faulthandler
 import io
 import os
@@ -24,6 +25,8 @@ from a3c_ps.rundir.status import at_most_every, duration, progress_line, progres
 _PATIENCE = 2.0  # Seconds to wait for a reader that has stopped reading.
 _LIVE_EVERY = 0.5  # Seconds between redraws of the progress bar.
 
+_results = contextvars.ContextVar[TextIO | None]("results", default=None)
+
 
 class _LossyOutput(io.FileIO):
     """Drops what a closed or stopped terminal, a broken pipe or a full disk does not take."""
@@ -44,19 +47,39 @@ def _lossy(descriptor: int, errors: str) -> TextIO:
     return io.TextIOWrapper(io.BufferedWriter(raw), errors=errors, line_buffering=True)
 
 
-def outlast_the_terminal() -> None:
-    """Makes printing harmless, for us and for environments, in a command that trains."""
+@contextlib.contextmanager
+def reserving_stdout(trains: bool) -> Iterator[None]:
+    """Keeps stdout for `print_result`. All other output, even native code's, goes to stderr.
+
+    In a command that `trains`, no print can fail or block, be it ours or an environment's.
+    """
     # A stream that was closed from the start must not leave its number to one of the run's files.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
-    sys.stdout, sys.stderr = _lossy(1, "surrogateescape"), _lossy(2, "backslashreplace")
+    reserved = os.dup(1)
+    os.dup2(2, 1)
+    if trains:
+        results = _lossy(reserved, "surrogateescape")
+        sys.stderr = _lossy(2, "backslashreplace")
+    else:  # A path need not be UTF-8.
+        results = open(reserved, "w", errors="surrogateescape", closefd=False)  # noqa: SIM115
+    # It is never given back, since an environment's threads may print until the process ends.
+    sys.stdout, token = sys.stderr, _results.set(results)
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+def print_result(text: object, end: str = "\n") -> None:
+    print(text, end=end, file=_results.get(), flush=True)
 
 
 def divert_native_output(task_log: TaskLog) -> None:
     """Sends descriptor 2, which native code writes to, to a log. `sys.stderr` stays on screen."""
     sys.stderr.flush()
-    sys.stderr = _lossy(os.dup(2), "backslashreplace")
+    sys.stdout = sys.stderr = _lossy(os.dup(2), "backslashreplace")
     os.dup2(task_log.descriptor, 2)
     faulthandler.enable(sys.stderr)
 
@@ -68,7 +91,7 @@ def progress_display(folder: RunFolder, settings: AgentSettings) -> Iterator[Cal
     if not (sys.stderr.isatty() and console.is_interactive):
         yield progress_logger(folder, settings)
         return
-    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+    live = Live(console=console, auto_refresh=False, transient=True)
 
     def draw() -> None:
         with contextlib.suppress(OSError):  # The terminal is gone.
@@ -99,7 +122,7 @@ def print_outcome(folder: RunFolder) -> None:
     try:
         _print_outcome(folder)
     except OSError as error:
-        print(f"The outcome cannot be read from {folder.path}: {error.strerror}.")
+        print_result(f"The outcome cannot be read from {folder.path}: {error.strerror}.")
 
 
 def _print_outcome(folder: RunFolder) -> None:
@@ -111,7 +134,7 @@ def _print_outcome(folder: RunFolder) -> None:
         state = "left unfinished"
     score = "" if row["score"] is None else f", score {row['score']:.1f}"
     why = f" ({reason})" if reason else ""
-    print(
+    print_result(
         f"{state.capitalize()}{why}: {row['steps']:,} steps in {duration(row['seconds'])}{score}."
     )
     for label, paths in (
@@ -120,5 +143,5 @@ def _print_outcome(folder: RunFolder) -> None:
         ("Paintings", [path for path in recordings if path.suffix == ".png"]),
     ):
         if paths:
-            print(f"{label}: {paths[-1]}")
-    print(f"Curves: tensorboard --logdir {shlex.quote(str(folder.tensorboard))}")
+            print_result(f"{label}: {paths[-1]}")
+    print_result(f"Curves: tensorboard --logdir {shlex.quote(str(folder.tensorboard))}")

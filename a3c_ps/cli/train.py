@@ -13,7 +13,6 @@ from a3c_ps import host
 from a3c_ps.cli.flags import parse_train_flags, train_help
 from a3c_ps.cli.terminal import (
     divert_native_output,
-    outlast_the_terminal,
     print_outcome,
     progress_display,
 )
@@ -59,7 +58,6 @@ def launch_usage(arguments: Sequence[str]) -> str:
 
 
 def run_launch(arguments: Sequence[str]) -> int:
-    outlast_the_terminal()
     flags, cls = parse_train_flags(arguments, HostOptions, LaunchOptions)
     options = flags.build(HostOptions)
     where = flags.build(FolderOptions)
@@ -95,7 +93,6 @@ def train_usage(arguments: Sequence[str]) -> str:
 
 
 def run_train(arguments: Sequence[str]) -> int:
-    outlast_the_terminal()
     flags, cls = parse_train_flags(arguments, HostOptions, TaskOptions)
     task_options = flags.build(TaskOptions)
     task = task_from(task_options, os.environ.get("TF_CONFIG", ""))

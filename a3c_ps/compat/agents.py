@@ -157,5 +157,5 @@ class _PilotAdapter(EnvAdapter):
     def make_env(self, render: bool = False) -> gymnasium.Env[Any, Any]:
         return self._pilot.make_env(render)
 
-    def to_batch(self, observation: Any) -> list[Any]:
+    def to_batch(self, observation: Any, info: Mapping[str, Any] | None) -> list[Any]:
         return [observation]

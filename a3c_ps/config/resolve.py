@@ -40,8 +40,9 @@ def resolve(
     """
     if stored and given.get("agent", stored.agent) != stored.agent:
         raise _clash("agent", given, stored)
-    given = _canonical(type(stored) if stored else _class_and_preset(given)[0], given)
-    settings = _resume(given, stored) if stored else _begin(given)
+    if not (stored and given.get("env") == stored.env):  # A stored name keeps its spelling.
+        given = _canonical(type(stored) if stored else _class_and_preset(given)[0], given)
+    settings = _resume(dict(given), stored) if stored else _begin(dict(given))
     if settings.workers is None:
         workers = max(min(host.usable_cores(), _MAX_DEFAULT_WORKERS), settings.min_workers())
         settings = dataclasses.replace(settings, workers=workers)
@@ -90,7 +91,8 @@ def settings_from(values: Mapping[str, Any]) -> AgentSettings:
 
 def default_logdir(given: Mapping[str, Any]) -> str:
     cls, preset = _class_and_preset(given)
-    env = cls.canonical_env(given.get("env", cls.preset_env(preset)))
+    env = given.get("env", cls.preset_env(preset))
+    env = env if env.startswith("ale_py:") else cls.canonical_env(env)
     env = Path(env).stem if env.lower().endswith(".bin") else env
     agent = given.get("agent", cls.agent)
     if ":" in agent:  # A module's path would crowd the environment out of a pod's name.

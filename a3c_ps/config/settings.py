@@ -210,7 +210,9 @@ class EnvChoice(Checked):
     """The environment."""
 
     env: str = setting(
-        "PongNoFrameskip-v4", "A gymnasium id, a ROM's name or a .bin file.", fixed=True
+        "PongNoFrameskip-v4",
+        "A gymnasium id, MODULE:ID, MODULE:FUNCTION, a ROM's name or a .bin file.",
+        fixed=True,
     )
 
 
@@ -309,6 +311,18 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     def task_tensors(self, task: str, tensors: dict[str, Any]) -> dict[str, Any]:
         """Returns a checkpoint's tensors as a run of that task alone would have them."""
         return tensors
+
+    def env_count(self) -> int:
+        """Returns about how many environments all the workers play together."""
+        return 16 * (self.workers or 1)
+
+    def steps_before_learning(self) -> int:
+        """Returns the steps after a start in which no update is to be expected."""
+        return 0
+
+    def why_no_updates(self) -> str:
+        """Returns the likely remedy for a run that plays, but makes no update."""
+        return "Check that the workers' loop reaches a push."
 
     def schedule_steps(self) -> int:
         """Returns the steps over which schedules run. With 0 they stand still."""

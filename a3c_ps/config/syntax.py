@@ -73,6 +73,20 @@ def crop_box(text: str) -> tuple[slice, slice]:
     raise ValueError("TOP:BOTTOM or TOP:BOTTOM,LEFT:RIGHT in pixels, such as 34:194")
 
 
+def names(text: str) -> tuple[str, ...]:
+    parts = tuple(part.strip() for part in text.split(",")) if text.strip() else ()
+    if not all(parts):
+        raise ValueError("names with one comma between them, such as image,position")
+    return parts
+
+
+def import_names(text: str) -> tuple[str, ...]:
+    parts = tuple(part.strip() for part in text.split(",")) if text.strip() else ()
+    if not all(re.fullmatch(r"[\w.]+:[\w.]+", part) for part in parts):
+        raise ValueError("MODULE:NAME with commas between them, such as my_env:Shaped")
+    return parts
+
+
 def paths(text: str) -> tuple[str, ...]:
     parts = tuple(part.strip() for part in text.split(",")) if text else ()
     if not all(parts):

@@ -25,8 +25,17 @@ from a3c_ps.errors import UsageError
 
 _MULTI_PLAYER = {"combat", "joust", "maze_craze", "warlords"}  # The emulator aborts on these.
 _ROMS = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids() if rom not in _MULTI_PLAYER}
-_V5 = re.compile(r"ale/(?P<game>\w+)-v5")
-_LEGACY = re.compile(r"(?P<game>\w+?)(?P<form>noframeskip|deterministic)?-v(?P<version>[04])")
+_V5 = re.compile(r"ale/(?P<game>\w+)(?P<ram>-ram)?-v5")
+_LEGACY = re.compile(
+    r"(?P<game>\w+?)(?P<ram>-ram)?(?P<form>noframeskip|deterministic)?-v(?P<version>[04])"
+)
+# ale-py's arguments that are flags here.
+_AS_FLAGS = {
+    "frameskip": "--frame_skip",
+    "repeat_action_probability": "--sticky_actions",
+    "full_action_space": "--full_action_space",
+    "max_num_frames_per_episode": "--max_episode_steps",
+}
 _NO_LIMIT = 2**31 - 1  # Frames. The emulator reads 0 as "end at once".
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -40,6 +49,7 @@ class AtariId:
     rom: Path
     frame_skip: str = "4"
     sticky_actions: float = 0.0
+    ram: bool = False  # It shows the 128 bytes of memory, not the screen.
 
 
 def atari_id(name: str) -> AtariId | None:
@@ -57,14 +67,16 @@ def atari_id(name: str) -> AtariId | None:
     path = Path(str(roms.get_rom_path(rom)))
     if match is None:
         return AtariId(rom, path)
+    title, ram = _title(rom) + (match["ram"] or ""), bool(match["ram"])
     if match.re is _V5:
-        return AtariId(f"ALE/{_title(rom)}-v5", path, sticky_actions=0.25)
+        return AtariId(f"ALE/{title}-v5", path, sticky_actions=0.25, ram=ram)
     form = {"noframeskip": "NoFrameskip", "deterministic": "Deterministic", None: ""}[match["form"]]
     return AtariId(
-        f"{_title(rom)}{form}-v{match['version']}",
+        f"{title}{form}-v{match['version']}",
         path,
         frame_skip="4" if form else "2-4",
         sticky_actions=0.25 if match["version"] == "0" else 0.0,
+        ram=ram,
     )
 
 
@@ -76,7 +88,27 @@ def native_can_serve(settings: EnvSettings) -> bool:
     least, most = syntax.skip_range(str(settings.frame_skip))
     plain = settings.resize == "area" and settings.stack_padding == "zero"
     extras = settings.crop or settings.actions or changes_the_screen(settings)
-    return least == most and plain and not extras
+    changed = settings.wrappers or settings.env_processes or syntax.keywords(settings.env_kwargs)
+    is_screen = settings.observation_kind != "vector" and not shows_ram(settings)
+    return least == most and plain and is_screen and not extras and not changed
+
+
+def shows_ram(settings: EnvSettings) -> bool:
+    atari = atari_id(settings.env)
+    return bool(atari and atari.ram) or _options(settings).get("obs_type") == "ram"
+
+
+def _options(settings: EnvSettings) -> dict[str, Any]:
+    """Returns --env_kwargs, checked."""
+    options = syntax.keywords(settings.env_kwargs)
+    for name in options.keys() - {"mode", "difficulty", "obs_type"}:
+        remedy = f"Use {_AS_FLAGS[name]}." if name in _AS_FLAGS else "Leave it out."
+        raise UsageError(
+            f"--env_kwargs takes mode, difficulty and obs_type for Atari, not {name}. {remedy}"
+        )
+    if options.get("obs_type", "grayscale") not in ("grayscale", "ram"):
+        raise UsageError(f"--env_kwargs: obs_type must be grayscale or ram for {settings.env}.")
+    return options
 
 
 class NativeAtari(EnvBatch):
@@ -136,7 +168,7 @@ class NativeAtari(EnvBatch):
         return Step(observations, rewards.astype(float), terminated, truncated, life_lost, final)
 
     def close(self) -> None:
-        del self._ale  # Joins its threads.
+        vars(self).pop("_ale", None)  # That joins its threads.
 
 
 class AtariEnv(gymnasium.Env[np.ndarray, int]):
@@ -145,17 +177,21 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
     It leaves the screen at full size, can skip a random number of frames, and renders.
     """
 
-    def __init__(self, rom: Path, settings: EnvSettings) -> None:
+    def __init__(self, rom: Path, settings: EnvSettings, render: bool = False) -> None:
         self._rom = rom
+        self._options = _options(settings)
+        self._shows_ram = shows_ram(settings)
+        self._renders = render
+        self._earlier_picture: np.ndarray | None = None  # To merge with the screen, in videos.
         self._settings = settings
-        self._skip = syntax.skip_range(str(settings.frame_skip))
+        self._skip = syntax.skip_range(settings.frame_skip or "4")
         self._ale = ale_py.ALEInterface()
         self._ale.setFloat("repeat_action_probability", settings.sticky_actions or 0.0)
-        self._ale.loadROM(rom)
+        self._load()
         full = settings.full_action_space
         self._actions = self._ale.getLegalActionSet() if full else self._ale.getMinimalActionSet()
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
-        self.observation_space = gymnasium.spaces.Box(0, 255, self._ale.getScreenDims(), np.uint8)
+        self.observation_space = gymnasium.spaces.Box(0, 255, self._observe().shape, np.uint8)
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 120 / sum(self._skip)}
         self.render_mode = "rgb_array"
 
@@ -165,7 +201,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         super().reset(seed=seed)
         if seed is not None:
             self._ale.setInt("random_seed", seed)
-            self._ale.loadROM(self._rom)  # The emulator takes a seed only when it loads.
+            self._load()  # The emulator takes a seed only when it loads.
         self._ale.reset_game()
         if self._settings.fire_reset and ale_py.Action.FIRE in self._actions:
             self._ale.act(ale_py.Action.FIRE)
@@ -173,7 +209,8 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
             self._ale.act(ale_py.Action.NOOP)
             if self._ale.game_over():
                 self._ale.reset_game()
-        return self._ale.getScreenGrayscale(), {"lives": self._ale.lives()}
+        self._earlier_picture = None
+        return self._observe(), {"lives": self._ale.lives()}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         frames = int(self.np_random.integers(*self._skip, endpoint=True))
@@ -181,17 +218,39 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         earlier = None  # The screen before the last frame, for max pooling.
         for frame in range(frames):
             if self._settings.max_pool and frames > 1 and frame == frames - 1:
-                earlier = self._ale.getScreenGrayscale()
+                earlier = None if self._shows_ram else self._ale.getScreenGrayscale()
+                self._earlier_picture = self._ale.getScreenRGB() if self._renders else None
             reward += self._ale.act(self._actions[action])
             if self._ale.game_over():
                 break
-        screen = self._ale.getScreenGrayscale()
+        screen = self._observe()
         if earlier is not None:
             screen = np.maximum(screen, earlier)
         return screen, reward, self._ale.game_over(), False, {"lives": self._ale.lives()}
 
     def render(self) -> Any:
-        return self._ale.getScreenRGB()
+        """Merges the last two frames as the agent's are, since many games draw sprites in turn."""
+        picture, earlier = self._ale.getScreenRGB(), self._earlier_picture
+        return picture if earlier is None else np.maximum(picture, earlier)
+
+    def _observe(self) -> np.ndarray:
+        return self._ale.getRAM() if self._shows_ram else self._ale.getScreenGrayscale()
+
+    def _load(self) -> None:
+        ale = self._ale
+        ale.loadROM(self._rom)
+        for name, available, choose in (
+            ("mode", ale.getAvailableModes(), ale.setMode),
+            ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),
+        ):
+            if (value := self._options.get(name)) is None:
+                continue
+            if type(value) is not int or value not in available:
+                raise UsageError(
+                    f"--env_kwargs: {name} is {value!r}, and {self._settings.env} has "
+                    f"{', '.join(map(str, available))}."
+                )
+            choose(value)
 
 
 def _title(rom: str) -> str:

@@ -3,11 +3,19 @@
 import abc
 import dataclasses
 import math
-from typing import NamedTuple
+import random as python_random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from gymnasium import Space, spaces
 
 from a3c_ps.envs.config import EnvFacts, EnvSettings
+
+MASK = "action_mask"  # Its key in an observation or an info, and the kind of its `Part`.
+SCORE = "episode"  # The key under which gymnasium's RecordEpisodeStatistics puts the true score.
+
+Path = tuple[str | int, ...]  # The keys and indices that lead into a Dict or Tuple.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +82,64 @@ class ContinuousActions:
         return random.uniform(-1, 1, (count, self.width)).astype(self.dtype)
 
 
-ActionSpace = DiscreteActions | ContinuousActions  # Actions are [B, width] in both.
+@dataclasses.dataclass(frozen=True)
+class MixedActions:
+    """Discrete choices and then real numbers, in actions and in the policy's outputs alike."""
+
+    discrete: DiscreteActions
+    continuous: ContinuousActions
+    dtype = "float32"
+
+    @property
+    def width(self) -> int:
+        return self.discrete.width + self.continuous.width
+
+    @property
+    def outputs(self) -> int:
+        return self.discrete.outputs + self.continuous.outputs
+
+    def __str__(self) -> str:
+        return f"{self.discrete} and {self.continuous}"
+
+    def sample(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        logits, rest = np.split(outputs, [self.discrete.outputs], axis=1)
+        parts = self.discrete.sample(logits, random), self.continuous.sample(rest, random)
+        return np.hstack(parts, dtype=self.dtype)
+
+    def mode(self, outputs: np.ndarray) -> np.ndarray:
+        logits, rest = np.split(outputs, [self.discrete.outputs], axis=1)
+        return np.hstack([self.discrete.mode(logits), self.continuous.mode(rest)], dtype=self.dtype)
+
+    def uniform(self, count: int, random: np.random.Generator) -> np.ndarray:
+        parts = self.discrete.uniform(count, random), self.continuous.uniform(count, random)
+        return np.hstack(parts, dtype=self.dtype)
+
+
+ActionSpace = DiscreteActions | ContinuousActions | MixedActions  # Actions are [B, width] in all.
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """One part of a frame, after preprocessing."""
+
+    name: str
+    kind: str  # "image", which is resized; "grid", which is not; "vector"; or `MASK`.
+    shape: tuple[int, ...]
+    dtype: str  # "uint8" or "float32".
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    def __str__(self) -> str:
+        if self.kind == MASK:
+            return "the action mask"
+        article = "an" if self.kind == "image" else "a"
+        return f"{article} {self.kind} of {'x'.join(map(str, self.shape))}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +149,55 @@ class EnvSpec:
     # [stack, height, width] of uint8, maybe with channels; or [stack, features] of float32.
     shape: tuple[int, ...]
     actions: ActionSpace
+    # If there are any, the shape is [stack, bytes] of uint8: the parts' bytes, one after another.
+    parts: tuple[Part, ...] = ()
+    reading: str = dataclasses.field(default="", compare=False)  # How each part is read, in words.
+
+    @property
+    def inputs(self) -> tuple[Part, ...]:
+        """The parts without the action mask, which is the last."""
+        return tuple(part for part in self.parts if part.kind != MASK)
+
+    @property
+    def mask_size(self) -> int:
+        return self.parts[-1].size if self.parts and self.parts[-1].kind == MASK else 0
+
+    @property
+    def unpacked(self) -> "EnvSpec":
+        """The spec of `inputs` alone: that of a lone image, or of one vector that holds all."""
+        if not self.parts:
+            return self
+        if [part.kind for part in self.inputs] == ["image"]:
+            return EnvSpec((self.shape[0], *self.inputs[0].shape), self.actions)
+        return EnvSpec((self.shape[0], sum(part.size for part in self.inputs)), self.actions)
+
+    @property
+    def needs_encoder(self) -> bool:
+        """Tells whether `unpacked` holds images or grids, which need layers of their own."""
+        return not self.unpacked.is_image and any(part.kind != "vector" for part in self.inputs)
+
+    def split(self, frames: np.ndarray) -> dict[Part, np.ndarray]:
+        """Takes [N, bytes] frames apart."""
+        ends = np.cumsum([part.bytes for part in self.parts])
+        columns = zip(self.parts, np.split(frames, ends[:-1], axis=1), strict=True)
+        return {p: c.copy().view(p.dtype).reshape(-1, *p.shape) for p, c in columns}
+
+    def first_image(self, frames: np.ndarray) -> np.ndarray:
+        """Returns the picture in each of N frames, where `facts.is_image` says there is one."""
+        if not self.parts:
+            return frames
+        return next(each for part, each in self.split(frames).items() if part.kind == "image")
+
+    def random_actions(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Draws uniformly from the actions that each of N observations allows."""
+        actions = self.actions.uniform(len(observations), random)
+        if self.mask_size:
+            space = (
+                self.actions.discrete if isinstance(self.actions, MixedActions) else self.actions
+            )
+            logits = np.where(observations[:, -1, -self.mask_size :], 0, -np.inf)
+            actions[:, : space.width] = space.sample(logits, random)
+        return actions
 
     @property
     def is_image(self) -> bool:
@@ -91,16 +205,18 @@ class EnvSpec:
 
     @property
     def dtype(self) -> str:
-        return "uint8" if self.is_image else "float32"
+        return "uint8" if self.is_image or self.parts else "float32"
 
     @property
     def facts(self) -> EnvFacts:
         frame_bytes = math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
         one_choice = isinstance(self.actions, DiscreteActions) and self.actions.width == 1
-        return EnvFacts(self.is_image, frame_bytes, str(self.actions), one_choice)
+        has_image = self.is_image or any(part.kind == "image" for part in self.parts)
+        return EnvFacts(has_image, frame_bytes, str(self.actions), one_choice)
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)} to {self.actions}"
+        parts = f" ({', '.join(f'{p.name}: {p}' for p in self.parts)})" if self.parts else ""
+        return f"{self.dtype}{list(self.shape)}{parts} to {self.actions}"
 
 
 class Step(NamedTuple):
@@ -112,6 +228,9 @@ class Step(NamedTuple):
     truncated: np.ndarray  # By a time limit; never true together with `terminated`.
     life_lost: np.ndarray  # Only where the episode goes on.
     final_observations: np.ndarray  # The last states of the truncated episodes, one row each.
+    # For episodes that ended, by place: the numbers from their `info` that are to be recorded.
+    # Under `SCORE` is the score, if a wrapper has given it.
+    infos: Mapping[int, Mapping[str, float]] = {}
 
     @property
     def ended(self) -> np.ndarray:
@@ -125,11 +244,20 @@ class Step(NamedTuple):
         return np.clip(self.rewards, -1, 1) if settings.clip_rewards else self.rewards
 
 
-class Episode(NamedTuple):
-    """The sum of a finished episode's raw rewards, and its length in steps."""
-
+class _Totals(NamedTuple):
     score: float
     length: int
+
+
+class Episode(_Totals):
+    """A finished episode: the pair of its raw score and its length, and numbers from its `info`."""
+
+    info: Mapping[str, float] = {}
+
+    def __new__(cls, score: float, length: int, info: Mapping[str, float] = {}) -> Self:
+        episode = super().__new__(cls, score, length)
+        episode.info = info
+        return episode
 
 
 class EnvBatch(abc.ABC):
@@ -137,6 +265,7 @@ class EnvBatch(abc.ABC):
 
     spec: EnvSpec
     count: int
+    frames_per_second: float = 30  # Of a video.
 
     @abc.abstractmethod
     def reset(self, random: np.random.Generator) -> np.ndarray:
@@ -147,7 +276,12 @@ class EnvBatch(abc.ABC):
         """Takes [count, width] actions."""
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes every environment. A second call does nothing."""
+
+    def render(self) -> np.ndarray:
+        """Returns the first environment's screen in RGB, if the batch was made to render."""
+        raise NotImplementedError
 
     def _seeds(self, random: np.random.Generator) -> np.ndarray:
         return random.integers(2**31 - 1, size=self.count)
@@ -166,6 +300,48 @@ class EpisodeTracker:
         self.lengths += 1
         episodes = {}
         for i in np.flatnonzero(step.ended):
-            episodes[int(i)] = Episode(float(self.scores[i]), int(self.lengths[i]))
+            info = dict(step.infos.get(int(i), {}))
+            score = info.pop(SCORE, float(self.scores[i]))
+            episodes[int(i)] = Episode(score, int(self.lengths[i]), info)
             self.scores[i] = self.lengths[i] = 0
         return episodes
+
+
+class RewardMonitor:
+    """Measures how much rewards vary, since equal ones teach nothing."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self._limit = 1 if settings.clip_rewards else np.inf
+        self._last = np.zeros(0)  # So that a change between two short rollouts counts too.
+
+    def add(self, rewards: Sequence[np.ndarray]) -> dict[str, float]:
+        """Takes the raw rewards of some steps, and returns metrics."""
+        raw = np.concatenate([self._last, *rewards])
+        self._last = raw[-1:]
+        clipped = raw.clip(-self._limit, self._limit)
+        # Rounding must not make equal rewards seem to differ.
+        return {"reward_std": (clipped - clipped[0]).std(), "raw_reward_std": (raw - raw[0]).std()}
+
+
+def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
+    """Yields the plain spaces within any nesting of Dicts and Tuples, in gymnasium's order."""
+    if isinstance(space, spaces.Dict):
+        for key, own in space.items():
+            yield from leaves(own, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, own in enumerate(space):
+            yield from leaves(own, (*path, index))
+    else:
+        yield path, space
+
+
+def value_at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def seed_global_generators(seed: int | np.integer) -> None:
+    """Seeds Python's and NumPy's own generators, from which many environments draw."""
+    python_random.seed(int(seed))
+    np.random.seed(seed)

@@ -1,12 +1,14 @@
 """The settings that say how an environment is played and preprocessed."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from a3c_ps.config import syntax
 from a3c_ps.config.fields import setting
 from a3c_ps.config.limits import MAX_FRAMES
 from a3c_ps.config.settings import EnvChoice
+
+ONE_PROCESS_EACH = 4096  # As --env_processes: no worker has more environments than this.
 
 
 class EnvFacts(NamedTuple):
@@ -22,11 +24,55 @@ class EnvFacts(NamedTuple):
 class EnvSettings(EnvChoice):
     """The environment."""
 
+    takes_parts: ClassVar[bool] = False  # The agent's networks can unpack an `EnvSpec`'s parts.
+    makes_one_choice: ClassVar[bool] = False  # It takes several discrete choices as one.
+
     env_kwargs: str = setting(
         "",
         'Arguments for the environment, as JSON or a Python literal: {"size": 8}.',
         syntax=syntax.keywords,
         fixed=True,
+    )
+    wrappers: str = setting(
+        "",
+        "Classes or functions to wrap each environment in, in order: MODULE:NAME,MODULE:NAME.",
+        syntax=syntax.import_names,
+        fixed=True,
+    )
+    env_processes: int | None = setting(
+        None,
+        "Child processes for a worker's environments, at most one for each; 0: none. "
+        "Unset: as the environment needs.",
+        minimum=0,
+        maximum=ONE_PROCESS_EACH,
+        legacy=0,
+    )
+    observation_keys: str = setting(
+        "",
+        "The parts of a Dict or Tuple to use, such as image,position. Unset: all that can be.",
+        syntax=syntax.names,
+        fixed=True,
+    )
+    observation_kind: str | None = setting(
+        None,
+        "How arrays are read: by their shapes, all as images, all as vectors, or with a Dict or "
+        "Tuple flattened whole. Unset: auto, but flat for your own network or agent.",
+        choices=("auto", "image", "vector", "flat"),
+        fixed=True,
+        legacy="flat",
+    )
+    action_mask: str | None = setting(
+        None,
+        'Where action masks are: info["action_mask"], the observation\'s "action_mask" part, or '
+        "the method action_masks(). Unset: wherever they are found.",
+        choices=("info", "observation", "method", "none"),
+        fixed=True,
+        legacy="none",
+    )
+    log_info: str = setting(
+        "",
+        "Numbers from info to record at each episode's end, besides is_success: distance,fuel.",
+        syntax=syntax.names,
     )
     frame_skip: str | None = setting(
         None,
@@ -36,7 +82,7 @@ class EnvSettings(EnvChoice):
     )
     frame_stack: int | None = setting(
         None,
-        "Frames per observation. Unset: 4 images or 1 vector.",
+        "Frames per observation. Unset: 4 of images that come singly, or else 1.",
         minimum=1,
         maximum=MAX_FRAMES,
         fixed=True,

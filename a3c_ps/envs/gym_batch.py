@@ -7,17 +7,21 @@ that stacks the whole batch at once. On 16 CartPoles with gymnasium 1.4, it take
 our CPU time without such wrappers, and about 1.6 times with them.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from a3c_ps import heartbeat
-from a3c_ps.envs.base import EnvBatch, EnvSpec, Step
+from a3c_ps.config import syntax
+from a3c_ps.envs.actions import ActionAdapter
+from a3c_ps.envs.base import MASK, SCORE, EnvBatch, Step, seed_global_generators
 from a3c_ps.envs.config import EnvSettings
-from a3c_ps.envs.preprocessing import Frames, FrameStack, adapt_actions
+from a3c_ps.envs.observations import Frames
+from a3c_ps.envs.preprocessing import FrameStack
 from a3c_ps.errors import RunError
 
 Env = gymnasium.Env[Any, Any]
@@ -30,15 +34,23 @@ class GymBatch(EnvBatch):
         self.envs = envs
         self.count = len(envs)
         self._settings = settings
-        self._frames = Frames(envs[0].observation_space, settings)
-        actions, self._translate = adapt_actions(envs[0].action_space, settings)
-        self.spec = EnvSpec((settings.frame_stack or 1, *self._frames.shape), actions)
+        self._translate = ActionAdapter(envs[0].action_space, settings)
+        self._frames = Frames(envs[0].observation_space, self._translate, settings)
+        self.spec = self._frames.spec
+        self.frames_per_second = envs[0].metadata.get("render_fps") or 30
         self._stacks = FrameStack(self.count, self.spec, settings)
         self._lives = [0] * self.count
         self._lengths = [0] * self.count
+        self._info_keys = dict.fromkeys(["is_success", *syntax.names(settings.log_info)])
+        self._infos: list[dict[str, Any]] = [{} for _ in envs]  # The newest value of each key.
 
     def reset(self, random: np.random.Generator) -> np.ndarray:
-        for i, seed in enumerate(self._seeds(random)):
+        return self.start(self._seeds(random))
+
+    def start(self, seeds: np.ndarray) -> np.ndarray:
+        """Resets each environment with its seed."""
+        seed_global_generators(seeds[0])
+        for i, seed in enumerate(seeds):
             self._restart(i, int(seed))
             heartbeat.beat()
         return self._checked(self._stacks.frames.copy())
@@ -46,14 +58,15 @@ class GymBatch(EnvBatch):
     def step(self, actions: np.ndarray) -> Step:
         rewards = np.zeros(self.count)
         terminated, truncated, life_lost = np.zeros((3, self.count), bool)
-        frames = []
+        frames, infos = [], {}
         for i, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
             heartbeat.beat(stepping=True)
-            observation, reward, terminated[i], timed_out, info = env.step(self._translate(action))
+            observation, reward, is_over, timed_out, info = env.step(self._translate(action))
+            reward, terminated[i], timed_out = as_number(reward), bool(is_over), bool(timed_out)
             if not math.isfinite(reward):
                 raise RunError(f"{self._settings.env} gave a reward of {reward}")
             rewards[i] = reward
-            frames.append(self._frames(observation))
+            frames.append(self._frames(observation, info))
             self._lengths[i] += 1
             if self._lengths[i] == self._settings.max_episode_steps:
                 timed_out = True
@@ -61,6 +74,11 @@ class GymBatch(EnvBatch):
             lives = info.get("lives", 0)
             life_lost[i] = lives < self._lives[i] and not (terminated[i] or timed_out)
             self._lives[i] = lives
+            for key in self._info_keys:
+                if key in info:
+                    self._infos[i][key] = info[key]
+            if is_over or timed_out:
+                infos[i] = self._episode_info(self._infos[i], info)
         self._stacks.push(frames)
         final = self._checked(self._stacks.frames[truncated])
         for ended in np.flatnonzero(terminated | truncated).tolist():
@@ -68,20 +86,35 @@ class GymBatch(EnvBatch):
             self._restart(ended)
         heartbeat.beat()
         observations = self._checked(self._stacks.frames.copy())
-        return Step(observations, rewards, terminated, truncated, life_lost, final)
+        return Step(observations, rewards, terminated, truncated, life_lost, final, infos)
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        envs, self.envs = self.envs, []
+        with contextlib.ExitStack() as stack:  # It closes the others too if one fails to.
+            for env in envs:
+                stack.callback(env.close)
+
+    def render(self) -> np.ndarray:
+        return np.asarray(self.envs[0].render(), np.uint8)[:, :, :3]
+
+    def _episode_info(self, values: dict[str, Any], last: Mapping[str, Any]) -> dict[str, float]:
+        numbers = true_score(last)
+        for key, value in values.items():
+            # What is no number, such as None, counts as not given.
+            with contextlib.suppress(TypeError, ValueError):
+                if math.isfinite(number := as_number(value)):
+                    numbers[key] = number
+        return numbers
 
     def _restart(self, i: int, seed: int | None = None) -> None:
         observation, info = self.envs[i].reset(seed=seed)
-        self._stacks.start(i, self._frames(observation))
+        self._stacks.start(i, self._frames(observation, info))
+        self._infos[i] = {}
         self._lives[i] = info.get("lives", 0)
         self._lengths[i] = 0
 
     def _checked(self, observations: np.ndarray) -> np.ndarray:
-        if not self.spec.is_image and not np.isfinite(observations).all():
+        if self.spec.dtype == "float32" and not np.isfinite(observations).all():
             raise RunError(f"{self._settings.env} gave an observation with NaN or infinity")
         return observations
 
@@ -98,7 +131,33 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         for _ in range(self.np_random.integers(*self._skip, endpoint=True)):
             heartbeat.beat(stepping=True)
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += as_number(reward)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
+
+
+class MaskInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Puts what an environment's `action_masks` method returns into each `info`."""
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**options)
+        return observation, {**info, MASK: self.env.get_wrapper_attr("action_masks")()}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        # After termination no action follows, and the method need not work.
+        mask = None if terminated else self.env.get_wrapper_attr("action_masks")()
+        return observation, reward, terminated, truncated, {**info, MASK: mask}
+
+
+def true_score(info: Mapping[str, Any]) -> dict[str, float]:
+    """Returns {SCORE: score} if a wrapper has summed the rewards before others changed them."""
+    statistics = info.get(SCORE)
+    has_score = isinstance(statistics, Mapping) and "r" in statistics
+    return {SCORE: as_number(info[SCORE]["r"])} if has_score else {}
+
+
+def as_number(value: Any) -> float:
+    """Takes a number of any type, or an array that holds one."""
+    return float(value if isinstance(value, float | int) else np.asarray(value).item())

@@ -1,22 +1,17 @@
-"""Translates between an agent and a gymnasium environment: observations in, and actions out.
+"""Preprocesses images, and stacks frames.
 
-An observation becomes a frame (`Frames`), which joins a stack (`FrameStack`). For transfer
-experiments, *variants* change what the picture looks like (Rusu et al. 2016).
+For transfer experiments, *variants* change what the picture looks like (Rusu et al. 2016).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
 import gymnasium
 import numpy as np
-from gymnasium import Space, spaces
 
 from a3c_ps.config import syntax
 from a3c_ps.envs.base import (
-    ActionSpace,
-    ContinuousActions,
-    DiscreteActions,
     EnvBatch,
     EnvSpec,
     Step,
@@ -24,75 +19,65 @@ from a3c_ps.envs.base import (
 from a3c_ps.envs.config import EnvSettings
 from a3c_ps.errors import RunError, UsageError
 
-_SMALLEST_IMAGE = 8  # A smaller array is a board or a vector, not a picture.
 _MOST_CHANNELS = 4
 _INTERPOLATION = {"area": cv2.INTER_AREA, "nearest": cv2.INTER_NEAREST}
 
 _FLIPS = {"hflip": 3, "vflip": 2}  # The axis of each, in [N, stack, height, width].
 _BACKGROUNDS = {"black": 0, "white": 255}
 
-Translate = Callable[[np.ndarray], Any]  # From an agent's [width] action to the environment's.
 
 cv2.setNumThreads(1)  # Frames are too small to gain from more, and workers own their cores.
 
 
-class Frames:
-    """Turns an observation into one frame of the stack.
+class ImageLayout(NamedTuple):
+    """How an environment's observations hold an image."""
 
-    Images are cropped and resized, and anything else becomes a flat vector.
-    """
+    size: tuple[int, ...]  # Height and width.
+    channels: int
+    channels_first: bool
+    to_bytes: float  # The factor that brings its pixels to 0..255.
+    stack: int = 0  # The length of a first axis that holds several frames, if there is one.
 
-    def __init__(self, space: gymnasium.Space[Any], settings: EnvSettings) -> None:
-        self._space = space
+
+class ImageReader:
+    """Crops and resizes an image, as bytes. The frames of a stack become further channels."""
+
+    def __init__(self, layout: ImageLayout, settings: EnvSettings) -> None:
+        assert settings.height and settings.width, "the settings are not resolved"
         self._env = settings.env
-        self._layout = layout = image_layout(space)
+        self._layout = layout
         self._crop = syntax.crop_box(settings.crop)
         self._interpolation = _INTERPOLATION[settings.resize]
         self._variant = settings if changes_the_screen(settings) else None
-        self.shape: tuple[int, ...]
-        if layout:
-            assert settings.height and settings.width, "the settings are not resolved"
-            self.shape = (settings.height, settings.width)
-            if settings.colour and layout.channels > 1 and not self._variant:
-                self.shape += (layout.channels,)
-            if any((side.stop or 0) > n for side, n in zip(self._crop, layout.size, strict=True)):
-                raise UsageError(
-                    f"--crop={settings.crop} must fit the screen, which has "
-                    f"{layout.size[0]} rows and {layout.size[1]} columns."
-                )
-        elif space.is_np_flattenable:
-            self.shape = (gymnasium.spaces.flatdim(space),)
-        else:
+        self._size = (settings.width, settings.height)
+        self._is_grey = not settings.colour or layout.channels == 1 or bool(self._variant)
+        channels = (1 if self._is_grey else layout.channels) * max(1, layout.stack)
+        self.shape: tuple[int, ...] = (settings.height, settings.width)
+        if channels > 1:
+            self.shape += (channels,)
+        if any((side.stop or 0) > n for side, n in zip(self._crop, layout.size, strict=True)):
             raise UsageError(
-                f"--env={settings.env} has observations of no fixed size ({space}). "
-                "Wrap it so that it gives images, arrays or discrete values."
+                f"--crop={settings.crop} must fit the screen, which has "
+                f"{layout.size[0]} rows and {layout.size[1]} columns."
             )
 
-    def __call__(self, observation: Any) -> np.ndarray:
-        try:
-            if self._layout:
-                return self._image(np.asarray(observation).reshape(self._space.shape or ()))
-            flat = np.asarray(gymnasium.spaces.flatten(self._space, observation), np.float32)
-            return flat.reshape(self.shape)
-        except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise RunError(
-                f"An observation does not fit the space of {self._env}, {self._space}: {error}"
-            ) from error
-
-    def _image(self, image: np.ndarray) -> np.ndarray:
-        assert self._layout
+    def __call__(self, image: np.ndarray) -> np.ndarray:
         if image.dtype != np.uint8 or self._layout.to_bytes != 1:
             if not np.isfinite(image).all():
                 raise RunError(f"{self._env} gave an observation with NaN or infinity")
             image = (image * float(self._layout.to_bytes)).round().clip(0, 255).astype(np.uint8)
+        if self._layout.stack:
+            return np.dstack([self._shrink(frame) for frame in image]).reshape(self.shape)
+        return self._shrink(image)
+
+    def _shrink(self, image: np.ndarray) -> np.ndarray:
         if self._layout.channels_first:
             image = np.moveaxis(image, 0, -1)
-        if len(self.shape) == 2:
+        if self._is_grey:
             image = grey(image)
         if self._variant:
             image = change_screen(image, self._variant)
-        height, width = self.shape[:2]
-        return cv2.resize(image[self._crop], (width, height), interpolation=self._interpolation)
+        return cv2.resize(image[self._crop], self._size, interpolation=self._interpolation)
 
 
 class FrameStack:
@@ -113,34 +98,26 @@ class FrameStack:
         self.frames[:, -1] = frames
 
 
-class ImageLayout(NamedTuple):
-    """How an environment's observations hold an image."""
-
-    size: tuple[int, ...]  # Height and width.
-    channels: int
-    channels_first: bool
-    to_bytes: float  # The factor that brings its pixels to 0..255.
-
-
 def image_layout(space: gymnasium.Space[Any]) -> ImageLayout | None:
     """Returns the layout of a space of images, or None for any other space.
 
     Images hold bytes, or any numbers that are bounded by 0 and either 1 or 255.
     """
-    if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) not in (2, 3):
+    if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) not in (2, 3, 4):
         return None
     top = float(space.high.max())
     if space.dtype != np.uint8 and not (space.low.min() == 0 and top in (1, 255)):
         return None
-    shape = (*space.shape, 1)[:3]
+    stack = space.shape[0] if len(space.shape) == 4 else 0
+    shape = space.shape[1:] if stack else (*space.shape, 1)[:3]
     channels_first = shape[2] > _MOST_CHANNELS
     if channels_first:
         channels, size = shape[0], shape[1:]
     else:
         size, channels = shape[:2], shape[2]
-    if min(size) < _SMALLEST_IMAGE or channels > _MOST_CHANNELS:
+    if channels > _MOST_CHANNELS:
         return None
-    return ImageLayout(size, channels, channels_first, 255 if top == 1 else 1)
+    return ImageLayout(size, channels, channels_first, 255 if top == 1 else 1, stack)
 
 
 def grey(image: np.ndarray) -> np.ndarray:
@@ -150,46 +127,6 @@ def grey(image: np.ndarray) -> np.ndarray:
     if image.shape[2] >= 3:
         return cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_RGB2GRAY)
     return image[..., 0]
-
-
-def adapt_actions(space: Space[Any], settings: EnvSettings) -> tuple[ActionSpace, Translate]:
-    """Returns the action space that an agent sees, and a function from its actions to `space`'s."""
-    if isinstance(space, spaces.Discrete):
-        values = [int(space.start) + action for action in _subset(int(space.n), settings)]
-        return DiscreteActions((len(values),)), lambda action: values[action[0]]
-    if settings.actions:
-        raise UsageError(f"--actions is only for Discrete actions. {settings.env} has {space}.")
-    if isinstance(space, spaces.MultiDiscrete):
-        choices = DiscreteActions(tuple(space.nvec.ravel().tolist()))
-
-        def reshape(action: np.ndarray) -> np.ndarray:
-            return (action.reshape(space.shape) + space.start).astype(space.dtype)
-
-        return choices, reshape
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        bounded = space.bounded_below & space.bounded_above
-        low = np.where(bounded, space.low, -1)
-        high = np.where(bounded, space.high, 1)
-
-        def translate(action: np.ndarray) -> np.ndarray:
-            scaled = (high + low) / 2 + (high - low) / 2 * action.reshape(space.shape)
-            return np.clip(scaled.astype(space.dtype), space.low, space.high)
-
-        return ContinuousActions(space.low.size), translate
-    raise UsageError(
-        f"--env={settings.env} has the action space {space}. "
-        "Wrap it so that it takes Discrete, MultiDiscrete or a Box of floats."
-    )
-
-
-def _subset(count: int, settings: EnvSettings) -> tuple[int, ...]:
-    chosen = syntax.whole_numbers(settings.actions) or tuple(range(count))
-    if max(chosen) >= count or len(set(chosen)) < len(chosen):
-        raise UsageError(
-            f"--actions={settings.actions} must be distinct and within 0..{count - 1}, "
-            f"the actions of {settings.env}."
-        )
-    return chosen
 
 
 def changes_the_screen(settings: EnvSettings) -> bool:
@@ -244,6 +181,7 @@ class _Varied(EnvBatch):
         self._envs = envs
         self.spec = envs.spec
         self.count = envs.count
+        self.frames_per_second = envs.frames_per_second
         self._vary = FrameVariant(settings, envs.spec.shape[1:])
 
     def reset(self, random: np.random.Generator) -> np.ndarray:
@@ -255,6 +193,9 @@ class _Varied(EnvBatch):
             observations=self._vary(step.observations),
             final_observations=self._vary(step.final_observations),
         )
+
+    def render(self) -> np.ndarray:
+        return self._envs.render()
 
     def close(self) -> None:
         self._envs.close()

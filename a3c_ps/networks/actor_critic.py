@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras.layers import Layer
 
-from a3c_ps.envs.base import ContinuousActions, EnvSpec
+from a3c_ps.envs.base import ContinuousActions, EnvSpec, MixedActions
 from a3c_ps.networks.config import ColumnSettings, Head
 from a3c_ps.networks.layers import (
     HIDDEN_GAIN,
@@ -23,6 +23,7 @@ from a3c_ps.networks.layers import (
     flat,
     torso_layers,
 )
+from a3c_ps.networks.parts import mask_outputs
 from a3c_ps.tf_compat import Compiled, finite, forward
 
 # Takes each costly layer's output, in the order in which they run, and returns the tensor to use.
@@ -106,6 +107,9 @@ class ActorCritic:
         self.spec = spec
         if isinstance(spec.actions, ContinuousActions):
             head = Head("means", spec.actions.width)
+        elif isinstance(spec.actions, MixedActions):
+            reals = spec.actions.continuous.width
+            head = Head("logits", spec.actions.discrete.outputs + reals, reals)
         else:
             head = Head("logits", spec.actions.outputs)
         self.columns = self._make_columns(settings, head, initial)
@@ -120,7 +124,8 @@ class ActorCritic:
         self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
     ) -> PolicyOutput:
         """Runs one step of B environments."""
-        return self._run(observations, state, None, hook)
+        output = self._run(observations, state, None, hook)
+        return output._replace(outputs=mask_outputs(output.outputs, observations, self.spec))
 
     def unroll(
         self,
@@ -133,7 +138,9 @@ class ActorCritic:
 
         It starts from `state`, which is zeroed after each step where [T, B] `ended` is true.
         """
-        return self._run(tf.reshape(observations, (-1, *self.spec.shape)), state, ended, hook)[:2]
+        observations = tf.reshape(observations, (-1, *self.spec.shape))
+        outputs, values, _ = self._run(observations, state, ended, hook)
+        return mask_outputs(outputs, observations, self.spec), values
 
     def lateral_metrics(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
         """Measures how much each layer leans on frozen columns, in one step."""
@@ -170,10 +177,10 @@ class Column(keras.Model):
         self._initial = initial
         self.state_size = 2 * settings.lstm_size if settings.lstm else 0
         self.normalize = Normalize(settings, spec)
-        self.torso = torso_layers(settings, initial)
+        self.torso = torso_layers(settings, initial, "", spec)
         self.value_torso = []
         if not settings.shared_torso:
-            self.value_torso = torso_layers(settings, initial, "value_")
+            self.value_torso = torso_layers(settings, initial, "value_", spec)
         self.core = None
         if settings.lstm:
             self.core = keras.layers.LSTMCell(
@@ -185,9 +192,9 @@ class Column(keras.Model):
         self.policy_head = self._head("policy", head.size, POLICY_GAIN, head.name)
         self.value_head = self._head("value", 1, 1.0, "value")
         self.log_std = None  # It is the same in every state.
-        if head.name == "means":
+        if reals := head.size if head.name == "means" else head.reals:
             # Checkpoints know the log standard deviation as "log_spread".
-            self.log_std = self.add_weight((head.size,), "zeros", name="log_spread")
+            self.log_std = self.add_weight((reals,), "zeros", name="log_spread")
 
     def run(
         self,
@@ -211,7 +218,8 @@ class Column(keras.Model):
                 for_value = tf.concat([flat(for_value), tf.stop_gradient(hidden)], axis=1)
         outputs = _apply(self.policy_head, hidden, lateral)
         if self.log_std is not None:
-            outputs = tf.concat([outputs, tf.zeros_like(outputs) + self.log_std], axis=1)
+            means = outputs[:, -self.log_std.shape[0] :]
+            outputs = tf.concat([outputs, tf.zeros_like(means) + self.log_std], axis=1)
         return PolicyOutput(outputs, _apply(self.value_head, for_value, lateral)[:, 0], state)
 
     def _head(self, role: str, size: int, gain: float, name: str) -> list[Layer]:

@@ -100,6 +100,12 @@ ARCHITECTURES = {
 }
 
 
+def grid_architecture(side: int) -> Architecture:
+    """Returns the convolutions for a grid, which first halve a large one to about ten cells."""
+    halvings = max(0, math.ceil(math.log2(side / 12)))
+    return Architecture(side, (*[Conv(32, 4, 2)] * halvings, Conv(16, 3), Conv(16, 3)), "same")
+
+
 def network_name(text: str) -> None:
     """Checks the syntax of --network."""
     if text not in ARCHITECTURES and not re.fullmatch(r"[\w.]+:[\w.]+", text):
@@ -111,6 +117,7 @@ class Head(NamedTuple):
 
     name: str  # "logits", or "means" for continuous actions.
     size: int
+    reals: int = 0  # After logits: how many of its outputs are means.
 
 
 class TorsoSize(NamedTuple):
@@ -201,14 +208,17 @@ class NetworkSettings(Checked):
         return torso.weights + torso.features * spec.actions.outputs, torso.activations
 
     def torso_size(self, spec: "EnvSpec") -> TorsoSize:
+        has_encoder, spec = spec.needs_encoder, spec.unpacked
         architecture = self.architecture()
         features = math.prod(spec.shape)
         channels = features // math.prod(spec.shape[1:3]) if spec.is_image else features
         activations = features
-        if self.has_custom_torso:  # Its size is unknown until TensorFlow has built it.
+        if (
+            self.has_custom_torso or has_encoder
+        ):  # Its size is unknown until TensorFlow has built it.
             features = channels = 1
         kernels = []
-        for depth, layer in enumerate(architecture.layers, start=1):
+        for depth, layer in enumerate(() if has_encoder else architecture.layers, start=1):
             if not isinstance(layer, Pool):
                 kernels.append((channels, layer.size**2 * channels * layer.filters))
                 channels = layer.filters

@@ -13,12 +13,14 @@ import numpy as np
 import tensorflow as tf
 from keras.layers import Layer
 
-from a3c_ps.envs.base import EnvSpec
+from a3c_ps.envs.base import EnvSpec, Part
 from a3c_ps.errors import UsageError, describe
-from a3c_ps.networks.config import NetworkSettings, Pool
+from a3c_ps.networks.config import Architecture, NetworkSettings, Pool, grid_architecture
+from a3c_ps.networks.parts import PartsEncoder, unpack
 from a3c_ps.tf_compat import Compiled, fused
 
 HIDDEN_GAIN = math.sqrt(2)
+_VECTOR_FEATURES = 64  # What the vectors beside an image are encoded to.
 
 
 class Initializers:
@@ -58,16 +60,43 @@ class Initializers:
         )
 
 
-def torso_layers(settings: NetworkSettings, initial: Initializers, prefix: str = "") -> list[Layer]:
+def torso_layers(
+    settings: NetworkSettings, initial: Initializers, prefix: str = "", spec: EnvSpec | None = None
+) -> list[Layer]:
     """Returns the layers to apply, in order, to normalised inputs.
 
     Their names are the names in checkpoints. Activations are layers of their own, since a lateral
-    connection enters just before them.
+    connection enters just before them. Only observations with parts need their `spec`.
     """
     architecture = settings.architecture()
+
+    def layers_for(part: Part, prefix: str) -> list[Layer]:
+        if part.kind == "vector":
+            dense = initial.dense(_VECTOR_FEATURES, HIDDEN_GAIN, f"{prefix}dense")
+            return [dense, keras.layers.Activation("relu")]
+        own = architecture if part.kind == "image" else grid_architecture(max(part.shape[:2]))
+        return _convolutions(own, initial, prefix)
+
+    if spec and spec.needs_encoder:
+        layers = [PartsEncoder(spec, layers_for, f"{prefix}part")]
+    elif settings.has_custom_torso:
+        layers = [CustomTorso(settings.network, initial.seed(), f"{prefix}torso")]
+    else:
+        layers = _convolutions(architecture, initial, prefix)
+    for i, size in enumerate(architecture.dense):
+        layers.append(initial.dense(size, HIDDEN_GAIN, f"{prefix}dense_{i}"))
+        if settings.layer_norm:
+            layers.append(keras.layers.LayerNormalization(epsilon=1e-5, name=f"{prefix}norm_{i}"))
+        if architecture.dense_activation == "prelu":
+            slope = keras.initializers.Constant(0.001)
+            layers.append(keras.layers.PReLU(slope, shared_axes=[1], name=f"{prefix}prelu_{i}"))
+        else:
+            layers.append(keras.layers.Activation(architecture.dense_activation))
+    return layers
+
+
+def _convolutions(architecture: Architecture, initial: Initializers, prefix: str) -> list[Layer]:
     layers = []
-    if settings.has_custom_torso:
-        layers.append(CustomTorso(settings.network, initial.seed(), f"{prefix}torso"))
     for i, layer in enumerate(architecture.layers):
         if isinstance(layer, Pool):
             layers.append(keras.layers.MaxPool2D(layer.size))
@@ -82,15 +111,6 @@ def torso_layers(settings: NetworkSettings, initial: Initializers, prefix: str =
                 name=f"{prefix}conv_{i}",
             )
             layers += [convolution, keras.layers.Activation("relu")]
-    for i, size in enumerate(architecture.dense):
-        layers.append(initial.dense(size, HIDDEN_GAIN, f"{prefix}dense_{i}"))
-        if settings.layer_norm:
-            layers.append(keras.layers.LayerNormalization(epsilon=1e-5, name=f"{prefix}norm_{i}"))
-        if architecture.dense_activation == "prelu":
-            slope = keras.initializers.Constant(0.001)
-            layers.append(keras.layers.PReLU(slope, shared_axes=[1], name=f"{prefix}prelu_{i}"))
-        else:
-            layers.append(keras.layers.Activation(architecture.dense_activation))
     return layers
 
 
@@ -102,6 +122,9 @@ class Normalize(keras.layers.Layer):
 
     def __init__(self, settings: NetworkSettings, spec: EnvSpec) -> None:
         super().__init__(name="input", autocast=False)
+        self._packed = spec if spec.parts else None
+        first_scale = _first_scale(spec, 1 / settings.input_scale)
+        spec = spec.unpacked
         standardize = settings.input_norm == "standardize"
         self._clip = settings.input_clip if standardize else 0
         self._is_image = spec.is_image
@@ -109,11 +132,13 @@ class Normalize(keras.layers.Layer):
         self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
         places = spec.shape[1:3]
         self._shape = (*places, math.prod(spec.shape) // math.prod(places))
-        scale = keras.initializers.Constant(1 / settings.input_scale if spec.is_image else 1)
+        scale = keras.initializers.Constant(first_scale)
         self.mean = self.add_weight(spec.shape[1:], "zeros", trainable=False, name="mean")
         self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
 
     def call(self, observations: Any) -> Any:
+        if self._packed:
+            observations = unpack(observations, self._packed)
         normalize = fused(self._normalize) if self._is_image else self._normalize
         return normalize(observations, *map(tf.convert_to_tensor, (self.mean, self.scale)))
 
@@ -126,18 +151,45 @@ class Normalize(keras.layers.Layer):
         return keras.ops.reshape(keras.ops.transpose(frames, self._stack_last), (-1, *self._shape))
 
 
-def input_statistics(frames: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns the weights of `Normalize`, a mean and a scale, for [N, ...] single frames."""
+def _first_scale(spec: EnvSpec, for_pixels: float) -> float | np.ndarray:
+    if not spec.needs_encoder:
+        return for_pixels if spec.unpacked.is_image else 1
+    scales = [for_pixels if part.kind == "image" else 1 for part in spec.inputs]
+    return np.repeat(np.array(scales, np.float32), [part.size for part in spec.inputs])
+
+
+def input_statistics(frames: np.ndarray, spec: EnvSpec | None = None) -> dict[str, np.ndarray]:
+    """Returns the weights of `Normalize`, a mean and a scale, for [N, ...] single frames.
+
+    Only frames with parts need their `spec`.
+    """
+    if spec and spec.parts:
+        parts = spec.split(frames)
+        pairs = [_mean_and_std(parts[part], part.kind) for part in spec.inputs]
+        mean, std = (
+            np.concatenate([array.ravel() for array in arrays]).reshape(spec.unpacked.shape[1:])
+            for arrays in zip(*pairs, strict=True)
+        )
+    else:
+        mean, std = _mean_and_std(frames, "image" if frames.dtype == np.uint8 else "vector")
+    scale = 1 / np.where(std > 1e-6, std, 1)
+    return {"input/mean": mean.astype(np.float32), "input/scale": scale.astype(np.float32)}
+
+
+def _mean_and_std(frames: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    if kind == "grid":  # A channel means the same in every cell.
+        mean = frames.mean(axis=(0, 1, 2), dtype=np.float64)
+        std = frames.std(axis=(0, 1, 2), dtype=np.float64)
+        return np.broadcast_to(mean, frames.shape[1:]), np.broadcast_to(std, frames.shape[1:])
     mean = frames.mean(axis=0, dtype=np.float64)
-    if frames.dtype == np.uint8:
+    if kind == "image":
         # All pixels share one standard deviation, since most never change. It is taken after
         # centring, so that the few things that move come out large.
         variance = np.mean([np.mean(np.square(frame - mean)) for frame in frames])
         std = np.full(mean.shape, 2 * np.sqrt(variance))
     else:
         std = frames.std(axis=0, dtype=np.float64)
-    scale = 1 / np.where(std > 1e-6, std, 1)
-    return {"input/mean": mean.astype(np.float32), "input/scale": scale.astype(np.float32)}
+    return mean, std
 
 
 class Dense(keras.layers.Dense):

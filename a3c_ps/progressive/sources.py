@@ -19,7 +19,6 @@ from a3c_ps.config.resolve import settings_from
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.config import Head
 from a3c_ps.progressive.config import FrozenColumn, TransferSettings, column_prefix
 from a3c_ps.ps.layout import CONSTANTS, POLICY, Tensors, prefixed, under, weights_of
 from a3c_ps.rundir import status
@@ -178,12 +177,15 @@ def _read_source(path: str) -> list[_Column]:
     constants = {name: value for name, value in constants.items() if name.count("/") == 1}
     tensors |= constants
     name = "logits" if "logits/bias" in tensors else "means"
+    head = {"name": name, "size": len(tensors[f"{name}/bias"])}
+    if name == "logits" and "column/log_spread" in tensors:
+        head["reals"] = len(tensors["column/log_spread"])
     record = FrozenColumn(
         run_id=config.run_id,
         steps=progress.steps,
         random=False,
         settings={k: v for k, v in stored_values(settings).items() if k != "frozen"},
-        head=Head(name, len(tensors[f"{name}/bias"]))._asdict(),
+        head=head,
         constants=sorted(constants),
         parents=list(range(len(settings.frozen))),
     )
@@ -221,7 +223,7 @@ def _check_fit(settings: TransferSettings, spec: EnvSpec, source: _Column, whole
     there = _structure(theirs, whole, settings.source_statistics)
     here = _structure(settings, whole, settings.source_statistics)
     there[_SHAPE] = (source.record.settings["frame_stack"], *source.tensors[_MEAN].shape)
-    here[_SHAPE] = spec.shape
+    here[_SHAPE] = spec.unpacked.shape
     if whole and source.record.parents:
         for name in ("laterals", "adapter_width"):
             there[f"--{name}"] = getattr(theirs, name)

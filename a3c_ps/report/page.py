@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter
 
 from a3c_ps.config.settings import SCORE_WINDOW
 from a3c_ps.report.runs import AXES, Curve, RunGroup, curves_of, differing_flags, shown
+from a3c_ps.rundir.files import INFO
 from a3c_ps.rundir.folder import recordings_in
 from a3c_ps.rundir.status import duration
 from a3c_ps.version import __version__
@@ -46,7 +47,10 @@ def as_html(groups: Sequence[RunGroup]) -> str:
         runs=runs,
         colours=colours,
         charts={
-            task: {titles[measure]: _chart(each, colours) for measure, each in measures.items()}
+            task: {
+                titles.get(measure) or _info_title(measure): _chart(each, colours)
+                for measure, each in measures.items()
+            }
             for task, measures in charts.items()
         },
         events=_EVENTS,
@@ -54,6 +58,11 @@ def as_html(groups: Sequence[RunGroup]) -> str:
         differing=differing_flags([group.runs[0] for group in groups]),
         flags=list({name: None for run in runs for name in run.flags}),
     )
+
+
+def _info_title(measure: str) -> str:
+    key = measure.removeprefix(INFO).removesuffix("/evaluation")
+    return f"Mean {key} in {'evaluation' if measure.endswith('/evaluation') else 'training'}"
 
 
 def _chart(curves: Sequence[Curve], colours: Mapping[str, str]) -> str:

@@ -156,6 +156,11 @@ def _series(run: Run) -> Iterator[tuple[tuple[str, str], list[tuple[float, ...]]
         scores = [row.get("scores", {}).get(task) if task else row["score"] for row in run.metrics]
         yield (name, "score"), rows(run.metrics, scores)
         yield (name, own.measure.name), rows(evals, [row[own.measure.key] for row in evals])
+        # A metrics row has the first task's means.
+        training = run.metrics if task == run.settings.task_of(0) else []
+        for source, suffix in ((training, ""), (evals, "/evaluation")):
+            for key in dict.fromkeys(k for row in source for k in row if k.startswith(files.INFO)):
+                yield (name, key + suffix), rows(source, [row.get(key) for row in source])
     speeds = [row["steps_per_second"] or None for row in run.metrics]
     yield ("", "steps_per_second"), rows(run.metrics, speeds)
 

@@ -9,7 +9,7 @@ import math
 
 import tensorflow as tf
 
-from a3c_ps.envs.base import ActionSpace, DiscreteActions
+from a3c_ps.envs.base import ActionSpace, DiscreteActions, MixedActions
 
 _TINY = 1e-30  # Keeps a probability of 0 out of a denominator.
 
@@ -106,14 +106,51 @@ class Gaussian:
         return (actions - self._mean) / self._std
 
 
-Distribution = Categorical | Gaussian
+class Mixed:
+    """Independent discrete and continuous parts, so each result is their sum or concatenation."""
+
+    def __init__(self, space: MixedActions, outputs: tf.Tensor, epsilon: float = 0.0) -> None:
+        """`outputs` are [N, space.outputs]: the logits, the means, and the log stds."""
+        self._choices = space.discrete.width
+        logits, rest = tf.split(outputs, [space.discrete.outputs, space.continuous.outputs], axis=1)
+        self._discrete = Categorical(space.discrete, logits, epsilon)
+        self._continuous = Gaussian(rest)
+        self.statistics = tf.concat([self._discrete.statistics, rest], axis=1)
+
+    def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        """Returns log π(a) as [N], for [N, width] float actions with the choices first."""
+        choices, reals = self._split(actions)
+        return self._discrete.log_probability(choices) + self._continuous.log_probability(reals)
+
+    def entropy(self) -> tf.Tensor:
+        """Returns the sum of the parts' entropies, as [N]."""
+        return self._discrete.entropy() + self._continuous.entropy()
+
+    def score(self, actions: tf.Tensor) -> tf.Tensor:
+        """Returns ∂ log π(a) / ∂statistics, as [N, outputs]."""
+        choices, reals = self._split(actions)
+        return tf.concat([self._discrete.score(choices), self._continuous.score(reals)], axis=1)
+
+    def kl_gradient(self, other: "Distribution") -> tf.Tensor:
+        """Returns ∂ KL(other || self) / ∂statistics, as [N, outputs]."""
+        assert isinstance(other, Mixed)
+        discrete = self._discrete.kl_gradient(other._discrete)
+        return tf.concat([discrete, self._continuous.kl_gradient(other._continuous)], axis=1)
+
+    def _split(self, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.cast(actions[:, : self._choices], tf.int32), actions[:, self._choices :]
+
+
+Distribution = Categorical | Gaussian | Mixed
 
 
 def distribution(space: ActionSpace, outputs: tf.Tensor, epsilon: float = 0.0) -> Distribution:
     """Returns the distribution that a policy's [N, space.outputs] outputs stand for.
 
-    Only a `Categorical` uses `epsilon`.
+    Only discrete choices use `epsilon`.
     """
     if isinstance(space, DiscreteActions):
         return Categorical(space, outputs, epsilon)
+    if isinstance(space, MixedActions):
+        return Mixed(space, outputs, epsilon)
     return Gaussian(outputs)

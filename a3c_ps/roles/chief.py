@@ -90,7 +90,7 @@ class Chief:
         except RunError as error:
             self._fail(str(error))
         finally:
-            self._evaluator.cancel()
+            self._evaluator.close()
 
     def _describe_run(self) -> None:
         agent, board = self._generation.agent, self._metrics.board

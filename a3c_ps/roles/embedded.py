@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import threading
+import time
 import traceback
 from collections.abc import Callable
 
@@ -13,7 +14,7 @@ import tensorflow as tf
 from a3c_ps import host
 from a3c_ps.config.options import HostOptions
 from a3c_ps.errors import GIVE_UP, Exit, ExitError, UsageError, describe_crash
-from a3c_ps.heartbeat import Clock, Heartbeat, Shutdown
+from a3c_ps.heartbeat import CLOSE_SECONDS, Clock, Heartbeat, Shutdown
 from a3c_ps.ps.backends import LocalBackend
 from a3c_ps.ps.control import Control
 from a3c_ps.roles.chief import Chief
@@ -34,7 +35,7 @@ def train_embedded(
 ) -> int:
     """Returns the run's exit code. A worker's error ends the run, after a save.
 
-    With `tidy`, for a process that lives on, it waits until the workers' threads have ended. They
+    With `tidy`, for a process that lives on, it waits longer for the workers' threads to end. They
     are then not pinned, since a library's pool that one of them started would stay so.
     """
     count = run.config.settings.workers or 1
@@ -104,11 +105,13 @@ def train_embedded(
         status.write_status(run.folder, status.INTERRUPTED, reason=shutdown.reason)
     if code == Exit.FINISHED:
         run.folder.forget_stop_request()
-    if refusals:
-        raise refusals[0]
     if shutdown.insistent and chief.is_alive():
         return Exit.INTERRUPTED
     shutdown.request(Exit.FINISHED, "")
-    for thread in threads if tidy else ():
-        thread.join(options.stall_timeout)
+    deadline = time.monotonic() + (options.stall_timeout if tidy else CLOSE_SECONDS)
+    for thread in threads:  # They close their environments.
+        while thread.is_alive() and not shutdown.insistent and time.monotonic() < deadline:
+            thread.join(POLL_SECONDS)
+    if refusals:
+        raise refusals[0]
     return code

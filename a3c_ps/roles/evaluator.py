@@ -11,11 +11,13 @@ from a3c_ps.agents.interface import Agent, EvaluationRequest, Row, create_agent
 from a3c_ps.agents.saved import evaluation_random
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.errors import describe
+from a3c_ps.heartbeat import CLOSE_SECONDS
 from a3c_ps.roles.task import POLL_SECONDS, Context
 from a3c_ps.rundir import files
 from a3c_ps.rundir.checkpoints import Checkpoint
 from a3c_ps.rundir.folder import RunFolder, delete_old_recordings, recording_stem
 from a3c_ps.rundir.media import Board
+from a3c_ps.rundir.status import info_in_words
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +67,15 @@ class Evaluator:
             # A thread cannot be killed, and this one may use its agent again when it wakes.
             self._attempt, self._agents = None, {}
 
+    def close(self) -> None:
+        """Cancels an evaluation, and gives it a moment to close its environments."""
+        attempt, clock = self._attempt, self._context.clock
+        self.cancel()
+        deadline = clock.now() + CLOSE_SECONDS
+        while attempt and not attempt.outcome.done() and clock.now() < deadline:
+            self._context.heartbeat.beat()
+            clock.sleep(POLL_SECONDS / 4)
+
     def poll(self) -> None:
         """Records an evaluation that has ended, and replaces one that hangs."""
         attempt, options = self._attempt, self._context.options
@@ -102,7 +113,7 @@ class Evaluator:
             context.heartbeat.advance()
             clock.sleep(POLL_SECONDS)
             self.poll()
-        self.cancel()
+        self.close()
         self._tidy()
 
     def _run(self, agents: dict[str, Agent[AgentSettings]], attempt: _Attempt) -> None:
@@ -154,7 +165,7 @@ class Evaluator:
         self._tidy()
         task = f" of {row['game']}" if "game" in row else ""
         capped = f" ({row['capped']} of {row['episodes']} capped)" if row.get("capped") else ""
-        headline = self._settings.measure.headline(row)
+        headline = self._settings.measure.headline(row) + info_in_words(row)
         log.info("Evaluation%s at step %s: %s%s.", task, f"{row['steps']:,}", headline, capped)
 
     def _tidy(self) -> None:

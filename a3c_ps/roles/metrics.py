@@ -11,6 +11,7 @@ from typing import Any
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.heartbeat import Clock
 from a3c_ps.ps.control import Phase, Reply
+from a3c_ps.roles.diagnosis import Diagnosis
 from a3c_ps.roles.task import Context
 from a3c_ps.rundir import files, status
 from a3c_ps.rundir.checkpoints import Progress
@@ -152,7 +153,8 @@ class MetricsAggregator:
         self._task_of = functools.cache(settings.task_of)
         self._added_at = self._advanced_at = self._row_at = self._clock.now()
         self._suspended = self._clock.suspended
-        self._is_paused = False
+        self._is_paused = self._has_successes = False
+        self._diagnosis = Diagnosis(settings, progress)
         self._episode_steps = progress.steps
         self._row_steps, self._row_updates = progress.steps, progress.updates
         self._speed = 0.0
@@ -204,6 +206,8 @@ class MetricsAggregator:
             "workers": self.membership.alive,
         }
         row |= {name: value for name, value in means.items() if "/" not in name and name not in row}
+        row |= {name: value for name, value in means.items() if name.startswith(files.INFO)}
+        self._diagnosis.review(means, is_last=state == status.FINISHED)
         if progress.game_scores:
             row["scores"] = {task: statistics.fmean(s) for task, s in progress.game_scores.items()}
         with files.tolerating("metrics.jsonl"):
@@ -255,7 +259,13 @@ class MetricsAggregator:
         for name, (total, count) in report["metrics"].items():
             self._add_mean(name, index, total, count)
         episodes = []
-        for score, length, steps in report["episodes"]:
+        for score, length, steps, info in report["episodes"]:
+            self._has_successes |= "is_success" in info
+            if self._has_successes:  # An episode that never said it succeeded has not.
+                info.setdefault("is_success", 0.0)
+            info = {files.INFO + key: value for key, value in info.items()}
+            for name, value in info.items():
+                self._add_mean(name, index, value, 1)
             progress.add_score(score, task, self._task_of(0))
             self._add_mean("episode_score", index, score, 1)
             self._add_mean("episode_length", index, length, 1)
@@ -265,7 +275,7 @@ class MetricsAggregator:
                 episodes.append(
                     {"episode": progress.episodes, "steps": self._episode_steps}
                     | {"seconds": round(progress.seconds, 3), "worker": index}
-                    | {"score": score, "length": length}
+                    | {"score": score, "length": length, **info}
                     | ({"game": task} if task else {})
                 )
         return episodes

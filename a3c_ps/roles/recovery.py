@@ -18,6 +18,7 @@ from a3c_ps import heartbeat
 from a3c_ps.agents.interface import Agent, create_agent
 from a3c_ps.agents.saved import RandomStream
 from a3c_ps.config.settings import AgentSettings, Timeline
+from a3c_ps.envs.base import seed_global_generators
 from a3c_ps.errors import RunError, UsageError, restart
 from a3c_ps.ps.control import Control, Phase, PsState, one_generation
 from a3c_ps.ps.store import Store
@@ -151,6 +152,9 @@ class Recovery:
 
     def _first_checkpoint(self, agent: Agent[AgentSettings]) -> Checkpoint:
         settings = self._config.settings
+        seed_global_generators(
+            np.random.default_rng([settings.seed, RandomStream.GLOBAL]).integers(2**31 - 1)
+        )
         tensors = agent.first_tensors(
             np.random.default_rng([settings.seed, RandomStream.FIRST_WEIGHTS])
         )

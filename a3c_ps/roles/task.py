@@ -104,8 +104,7 @@ def main(encoded_spec: str, descriptors: Sequence[int]) -> NoReturn:
         spec = LaunchSpec.decode(encoded_spec)
         heartbeat = attach_to_supervisor(spec, descriptors)
         host.find_own_modules()
-        # A worker holds nothing worth saving, so a signal just ends it.
-        shutdown = Shutdown() if spec.task.role == "worker" else Shutdown().catch_signals()
+        shutdown = Shutdown().catch_signals()
         with Clock() as clock:
             code = TaskProcess(spec, Context(spec.options, heartbeat, shutdown, clock)).run()
     finally:

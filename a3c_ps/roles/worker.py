@@ -11,7 +11,8 @@ from a3c_ps import heartbeat
 from a3c_ps.agents.interface import WorkerContext, create_agent
 from a3c_ps.agents.saved import RandomStream
 from a3c_ps.config.resolve import check_memory
-from a3c_ps.envs.base import Episode
+from a3c_ps.envs.base import Episode, seed_global_generators
+from a3c_ps.envs.factory import closing_batches
 from a3c_ps.errors import (
     GIVE_UP,
     DivergedError,
@@ -53,7 +54,9 @@ def run_worker(
     config, started_at = _read_config(control), context.clock.now()
     check_memory(config.settings, [index], 1, host_memory(only_free=False), "this host's memory")
     try:
-        with placement:
+        with placement, closing_batches():
+            seeds = [config.settings.seed, RandomStream.GLOBAL, index, config.loads, claims]
+            seed_global_generators(np.random.default_rng(seeds).integers(2**31 - 1))
             agent = create_agent(config.settings)
             worker = Worker(control.open_store(agent.layout()), context, config, index, claims)
             with heartbeat.listening(worker.on_beat):
@@ -196,6 +199,7 @@ class Worker(WorkerContext):
         return self._store.queues[name]
 
     def push(self, group: str, gradients: np.ndarray, learning_rate: float) -> np.ndarray:
+        self._context.shutdown.raise_if_requested()  # The chief may have made its last save.
         steps, message = self._unpushed_steps, encode(self._report.take_if_due())
         weights, reply = self._store.groups[group].push(gradients, learning_rate, steps, message)
         counted = self._store.groups[group].counted and reply.phase is Phase.READY
@@ -207,7 +211,9 @@ class Worker(WorkerContext):
 
     def record_steps(self, count: int, episodes: Iterable[Episode] = ()) -> None:
         self._unpushed_steps += count
-        self._report.episodes += [(*episode, self.steps) for episode in episodes]
+        self._report.episodes += [
+            (*each, self.steps, getattr(each, "info", {})) for each in episodes
+        ]
         self._report.add_played(count)
         self._context.heartbeat.progress()
 
@@ -282,5 +288,5 @@ class _Report:
 
     def _clear(self) -> None:
         self.steps = 0  # Those that the ps has counted.
-        self.episodes: list[tuple[float, int, int]] = []
+        self.episodes: list[tuple[float, int, int, Mapping[str, float]]] = []
         self.metrics: dict[str, list[float]] = collections.defaultdict(list)

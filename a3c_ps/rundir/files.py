@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 Row = dict[str, Any]
 
 PARTIAL = ".partial"
+INFO = "info/"  # In a row, it begins the name of a number from an environment's info.
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 _RETRY_SECONDS = (0.1, 0.4, 1.5, 3.0)

@@ -8,11 +8,12 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.rundir import files
+from a3c_ps.rundir.files import INFO
 from a3c_ps.rundir.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -132,6 +133,8 @@ def progress_line(row: dict[str, Any], settings: AgentSettings, running: bool = 
     limit = f"/{settings.max_steps:,}" if settings.max_steps else ""
     score = "no score yet" if row["score"] is None else f"score {row['score']:.1f}"
     parts = [f"{row['steps']:,}{limit} steps", score]
+    if (success := row.get(f"{INFO}is_success")) is not None:
+        parts.append(f"success {success:.0%}")
     if not running:
         return " | ".join(parts)
     parts += [f"{row['steps_per_second']:,.0f}/s", f"workers {row['workers']}"]
@@ -143,6 +146,12 @@ def progress_line(row: dict[str, Any], settings: AgentSettings, running: bool = 
     if 0 < left < 1e9:
         parts.append(f"{duration(left)} left")
     return " | ".join(parts)
+
+
+def info_in_words(row: Mapping[str, Any]) -> str:
+    """Returns a row's means from `info`, to follow its other numbers."""
+    names = [name for name in row if name.startswith(INFO)]
+    return "".join(f"; {name.removeprefix(INFO)} {row[name]:.3g}" for name in names)
 
 
 def duration(seconds: float) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from a3c_ps import host
 from a3c_ps.config.options import HostOptions
 from a3c_ps.errors import Exit, UsageError
-from a3c_ps.heartbeat import Clock, Shutdown
+from a3c_ps.heartbeat import CLOSE_SECONDS, Clock, Shutdown
 from a3c_ps.ps.topology import Task, split_address
 from a3c_ps.rundir import status
 from a3c_ps.rundir.folder import Run, RunFolder, TaskLog
@@ -59,8 +59,10 @@ class Launcher:
                 self._poll(everyone)
                 failed = next((each for each in everyone if each.outcome), None)
             for worker in workers:
-                worker.kill()
-            self._let_save(chief, servers)
+                worker.terminate()
+            deadline = self.clock.now() + CLOSE_SECONDS
+            self._let_save(chief, [*servers, *workers])
+            self._let_close(workers, deadline, servers)
         finally:
             for each in everyone:
                 each.close()
@@ -82,7 +84,11 @@ class Launcher:
         try:
             while supervisor.outcome is None and self.shutdown.code is None:
                 self._poll([supervisor])
-            self._let_save(supervisor)
+            if task.role == "worker":
+                supervisor.terminate()
+                self._let_close([supervisor], self.clock.now() + CLOSE_SECONDS)
+            else:
+                self._let_save(supervisor)
         finally:
             supervisor.close()
         if task.role == "chief" and folder and supervisor.outcome in (Exit.FINISHED, Exit.FAILED):
@@ -105,6 +111,15 @@ class Launcher:
             supervisor.poll()
         self.each_poll()
         self.clock.sleep(_POLL_SECONDS)
+
+    def _let_close(
+        self, workers: Sequence[Supervisor], deadline: float, others: Sequence[Supervisor] = ()
+    ) -> None:
+        """Waits for terminated workers, which hold nothing to save, to close their environments."""
+        while not self.shutdown.insistent and self.clock.now() < deadline:
+            if all(worker.outcome is not None for worker in workers):
+                return
+            self._poll([*workers, *others])
 
     def _let_save(self, supervisor: Supervisor, others: Sequence[Supervisor] = ()) -> None:
         """Terminates a task, and waits for as long as it shows that it is still saving."""

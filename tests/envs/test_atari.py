@@ -9,12 +9,14 @@ from inprocess import settings_for, started
 
 from a3c_ps.envs.atari import NativeAtari
 from a3c_ps.envs.base import EpisodeTracker
-from a3c_ps.envs.factory import batch_of, make_batch, make_env
+from a3c_ps.envs.factory import make_batch, make_env
+from a3c_ps.envs.gym_batch import GymBatch
+from a3c_ps.envs.preprocessing import vary_frames
 from a3c_ps.errors import UsageError
 
 
 def make_gym_batch(settings, count):
-    return batch_of([make_env(settings) for _ in range(count)], settings)
+    return vary_frames(GymBatch([make_env(settings) for _ in range(count)], settings), settings)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,7 @@ def test_both_paths_give_the_same_steps(flags):
     for actions in np.random.default_rng(0).integers(4, size=(75, 1, 1)):
         step = native.step(actions)
         truncations += len(step.final_observations)
-        *fields, final = single.step(actions)
+        *fields, final, _ = single.step(actions)
         for ours, theirs in zip(step, fields, strict=False):
             np.testing.assert_array_equal(ours, theirs)
         # At a time limit the native batch does not draw the very last frame.
@@ -105,3 +107,40 @@ def test_an_action_out_of_range_is_an_error_and_no_hang():
     envs, _ = started(settings_for("pong"))
     with pytest.raises(ValueError, match=r"0\.\.5"):
         envs.step(np.array([[6]]))
+
+
+def test_an_id_with_ale_pys_prefix_has_the_same_protocol():
+    assert settings_for("ale_py:PongNoFrameskip-v4") == settings_for("PongNoFrameskip-v4")
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs"), [("ALE/Pong-ram-v5", ""), ("pong", '{"obs_type": "ram"}')]
+)
+def test_the_ram_is_a_vector(env, kwargs):
+    settings = settings_for(env, env_kwargs=kwargs)
+    observations = make_batch(settings, 1).reset(np.random.default_rng(0))
+    assert (settings.network, observations.shape) == ("mlp", (1, 1, 128))
+    assert len(np.unique(observations)) > 10
+
+
+def test_a_mode_and_a_difficulty_reach_the_game():
+    def ram(kwargs):
+        settings = settings_for("ALE/Breakout-ram-v5", env_kwargs=str(kwargs))
+        return make_env(settings).reset(seed=0)[0].tobytes()
+
+    assert len({ram({}), ram({"mode": 4}), ram({"difficulty": 1})}) == 3
+    assert ram({}) == ram({"mode": 0})
+    for kwargs, words in (({"mode": 5}, "has 0, 4, 8"), ({"frameskip": 1}, "Use --frame_skip")):
+        with pytest.raises(UsageError, match=words):
+            settings_for("breakout", env_kwargs=str(kwargs))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_video_shows_the_sprites_that_are_drawn_in_turn(seed):
+    """Asteroids draws its ship and its rocks on alternate frames."""
+    envs = make_batch(settings_for("AsteroidsDeterministic-v4"), 1, render=True)
+    envs.reset(np.random.default_rng(seed))
+    for _ in range(30):
+        envs.step(np.zeros((1, 1), int))
+    field = envs.render()[20:].any(axis=2)
+    assert field[75:100, 75:90].any() and field.sum() > 300

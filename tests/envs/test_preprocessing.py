@@ -5,8 +5,9 @@ import pytest
 from gymnasium import spaces
 from inprocess import settings_for, started
 
+from a3c_ps.envs.actions import ActionAdapter
 from a3c_ps.envs.factory import make_batch
-from a3c_ps.envs.preprocessing import Frames, adapt_actions
+from a3c_ps.envs.observations import Frames
 from a3c_ps.errors import RunError
 
 
@@ -31,7 +32,9 @@ def test_images_of_any_layout(shape):
     channels = [n for n in shape if 1 < n < 5]
     for colour, dtype, top in [(False, np.uint8, 255), (True, np.float32, 1), (True, int, 255)]:
         settings = settings_for("toys:Lamp-v0", width=20, colour=colour)
-        frame = Frames(spaces.Box(0, top, shape, dtype), settings)(np.full(shape, top / 5, dtype))
+        actions = ActionAdapter(spaces.Discrete(2), settings)
+        frames = Frames(spaces.Box(0, top, shape, dtype), actions, settings)
+        frame = frames(np.full(shape, top / 5, dtype), {})
         assert frame.shape == (42, 20, *channels * colour)
         assert frame.dtype == np.uint8 and (frame == 51).all()
 
@@ -54,17 +57,17 @@ def test_time_limits(limit, cuts):
 
 @pytest.mark.parametrize("fault", ["observation", "reward"])
 def test_nan_is_caught_at_its_source(tmp_path, monkeypatch, fault):
+    envs, _ = started(settings_for("toys:Paced-v0"))
     (tmp_path / "fault").write_text(f"nan {fault}")
     monkeypatch.setenv("TOY_FAULT", str(tmp_path / "fault"))
-    envs, _ = started(settings_for("toys:Paced-v0"))
     with pytest.raises(RunError, match=f"toys:Paced-v0 gave an? {fault}"):
         envs.step(np.array([[0]]))
 
 
 def test_box_actions_are_scaled_to_the_bounds_and_clipped():
     box = spaces.Box(np.float32([0, -np.inf]), np.float32([10, np.inf]))
-    space, translate = adapt_actions(box, settings_for("Pendulum-v1"))
-    assert (space.width, space.outputs) == (2, 4)
+    translate = ActionAdapter(box, settings_for("Pendulum-v1"))
+    assert (translate.space.width, translate.space.outputs) == (2, 4)
     assert translate(np.array([0.5, 7])).tolist() == [7.5, 7]
     assert translate(np.array([-3, -7])).tolist() == [0, -7]
 

@@ -30,7 +30,7 @@ def test_a_custom_torso_learns_from_nested_observations_and_follows_the_seed():
         ({"network": "big"}, "or MODULE:FUNCTION"),
         ({"env_kwargs": "dict(side=1)"}, "JSON or a Python literal"),
         ({"env_kwargs": "{'size': 1}"}, "cannot be created"),
-        ({"env": "pong", "env_kwargs": "{'mode': 1}"}, "other than Atari"),
+        ({"env": "pong", "env_kwargs": "{'mode': 9}"}, "mode is 9, and pong has 0, 1"),
         ({"env": "toys:Mach-v0"}, "toys registers no such id. Did you mean toys:Match-v0"),
     ],
 )

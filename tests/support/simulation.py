@@ -114,8 +114,6 @@ class Process:
         return bool(self.frozen)
 
     def terminate(self):
-        if self.name.startswith("worker"):
-            self.end(-signal.SIGTERM)
         self.shutdown.request(Exit.TERMINATED, "SIGTERM")
         self.freeze(-self.frozen)
 

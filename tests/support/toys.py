@@ -236,10 +236,6 @@ def torso(shape):
     return keras.Sequential([keras.Input(shape), *layers])
 
 
-class Switches(Match):
-    action_space = spaces.MultiBinary(2)
-
-
 class Endless(Match):
     observation_space = spaces.Sequence(spaces.Discrete(3))
 
@@ -256,7 +252,6 @@ for toy in (
     Pair,
     Hues,
     Nested,
-    Switches,
     Endless,
 ):
     gymnasium.register(f"{toy.__name__}-v0", toy)

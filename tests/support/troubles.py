@@ -40,7 +40,7 @@ class Troubled(Paced):
             print("The environment has stepped.")
         if fault == "slow":
             time.sleep(0.5)
-        if fault == "hang once" and is_first(f"hung-{self.task}"):
+        if fault == "hang once" and self.task.startswith("a3c-") and is_first(f"hung-{self.task}"):
             time.sleep(999)
         while current_fault() == "hold the video" and self.render_mode:
             time.sleep(0.05)

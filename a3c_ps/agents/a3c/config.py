@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from a3c_ps.agents.config import VECTOR_DEFAULTS, ActorCriticSettings
+from a3c_ps.agents.config import CLIPPED, UNCLIPPED, VECTOR_DEFAULTS, ActorCriticSettings
 from a3c_ps.config.fields import COMMON_ALIASES, AliasTable, renamed_flags, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Size
 from a3c_ps.config.settings import Preset
@@ -96,7 +96,9 @@ class A3CSettings(ActorCriticSettings):
     implementation = "a3c_ps.agents.a3c.agent:A3C"
     aliases = A3C_ALIASES
     presets: ClassVar = {
-        "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
+        "default": Preset(
+            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | UNCLIPPED, atari=CLIPPED
+        ),
         "reference": Preset(
             env="Breakout-v0", always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI
         ),

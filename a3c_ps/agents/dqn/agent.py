@@ -20,7 +20,7 @@ from a3c_ps.agents.dqn.targets import (
 from a3c_ps.agents.dqn.tasks import group_name
 from a3c_ps.agents.gym_agent import GymAgent, first_constants, random_observations
 from a3c_ps.agents.interface import InferenceGraph, InferencePolicy, WorkerContext
-from a3c_ps.envs.base import EnvBatch, EnvSpec, EpisodeTracker
+from a3c_ps.envs.base import EnvBatch, EnvSpec, EpisodeTracker, RewardMonitor
 from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.ps.layout import (
     CONSTANTS,
@@ -171,6 +171,7 @@ class Actor:
         self._replay = replay
         self._worker = worker
         self._tracker = EpisodeTracker(envs.count)
+        self._rewards = RewardMonitor(settings)
         self._observations = envs.reset(worker.random)
         self._is_first = np.ones(envs.count, bool)
         self._steps = 0
@@ -180,7 +181,7 @@ class Actor:
     def play(self, length: int, epsilon: float) -> list[np.ndarray]:
         """Plays `length` steps, and returns the replay's ids of each episode that ended."""
         settings, envs = self._settings, self._envs
-        episodes = []
+        episodes, rewards = [], []
         for _ in range(length):
             chances = np.where(self._is_first & settings.random_first_action, 1, epsilon)
             actions = epsilon_greedy(
@@ -189,6 +190,7 @@ class Actor:
             step = envs.step(actions)
             self._worker.record_steps(envs.count, self._tracker.add(step).values())
             terminal = step.terminal(settings)
+            rewards.append(step.rewards)
             episodes += self._replay.add(
                 actions[:, 0],
                 step.clipped_rewards(settings) * settings.reward_scale,
@@ -201,6 +203,7 @@ class Actor:
             self._observations = step.observations
             self._is_first = terminal | step.ended
             self._steps += envs.count
+        self._worker.record_metrics(self._rewards.add(rewards))
         self.is_warm = self.is_warm or self._has_warmed_up()
         return episodes
 
@@ -278,7 +281,7 @@ def epsilon_greedy(
 
     `observations` are [B, ...], and `epsilon` is one number or [B].
     """
-    actions = spec.actions.uniform(len(observations), random)
+    actions = spec.random_actions(observations, random)
     greedy = random.random(len(observations)) >= epsilon
     if greedy.any():
         actions[greedy, 0] = values_of(observations[greedy]).argmax(axis=1)

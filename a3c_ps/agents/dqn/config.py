@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from a3c_ps.agents.config import FRAME_FLAGS
+from a3c_ps.agents.config import CLIPPED, FRAME_FLAGS, UNCLIPPED
 from a3c_ps.agents.dqn.tasks import PerWorkerSettings
 from a3c_ps.config.fields import (
     GPUS_ADVICE,
@@ -162,10 +162,12 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     """DQN."""
 
     implementation = "a3c_ps.agents.dqn.agent:DQN"
-    has_replay = True
+    has_replay = takes_parts = makes_one_choice = True
     aliases = DQN_ALIASES
     presets: ClassVar = {
-        "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
+        "default": Preset(
+            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | UNCLIPPED, atari=CLIPPED
+        ),
         "reference": Preset(
             env="breakout", always=_REFERENCE, pixels={"network": "nature"}, atari=_REFERENCE_ATARI
         ),
@@ -330,6 +332,19 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
 
     def replay_bytes(self, facts: EnvFacts) -> int:
         return self.replay_size * (facts.frame_bytes + REPLAY_BYTES_PER_SLOT)
+
+    def env_count(self) -> int:
+        return self.envs_per_worker * (self.workers or 1)
+
+    def steps_before_learning(self) -> int:
+        return (
+            2 * self.warm_up * (self.workers or 1)
+        )  # A replay holds fewer steps than were played.
+
+    def why_no_updates(self) -> str:
+        if self.tightening:
+            return "--tightening learns only from ended episodes: give --max_episode_steps."
+        return "Lower --warm_up or --steps_per_update."
 
     def worker_sizes(self, spec: "EnvSpec") -> list[Size]:
         sizes = [

@@ -15,6 +15,7 @@ from a3c_ps.agents.dqn.replay import MultiStep, Replay
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.config import NetworkSettings
 from a3c_ps.networks.layers import Initializers, Normalize, Weights, torso_layers
+from a3c_ps.networks.parts import mask_outputs
 from a3c_ps.ps.layout import Tensors
 from a3c_ps.tf_compat import Compiled, forward
 
@@ -33,8 +34,13 @@ class QNetwork:
         initial = Initializers(settings.initializer, random)
         x = observations = keras.Input(spec.shape, dtype=spec.dtype)
         head = initial.dense(spec.actions.outputs, 0.1, "q")  # Linear: values can be negative.
-        for layer in (Normalize(settings, spec), *torso_layers(settings, initial), head):
+        for layer in (Normalize(settings, spec), *torso_layers(settings, initial, "", spec), head):
             x = layer(x)
+        if spec.mask_size:
+            mask = keras.layers.Lambda(
+                lambda pair: mask_outputs(pair[0], pair[1], spec), x.shape[1:], autocast=False
+            )
+            x = mask([x, observations])
         self.model = keras.Model(observations, x)
         self.weights = Weights({"": self.model})
         self.signature = tf.TensorSpec((None, *spec.shape), spec.dtype, "observations")

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from a3c_ps.agents.config import VECTOR_DEFAULTS, ActorCriticSettings
+from a3c_ps.agents.config import CLIPPED, UNCLIPPED, VECTOR_DEFAULTS, ActorCriticSettings
 from a3c_ps.config.fields import COMMON_ALIASES, AliasTable, RemovedFlag, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Size
 from a3c_ps.config.settings import Preset, schedule_points
@@ -86,7 +86,9 @@ class PPOSettings(ActorCriticSettings):
     implementation = "a3c_ps.agents.ppo.agent:PPO"
     aliases = PPO_ALIASES
     presets: ClassVar = {
-        "default": Preset(vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS),
+        "default": Preset(
+            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | UNCLIPPED, atari=CLIPPED
+        ),
         "reference": Preset(always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI),
         # The original trains with A3C, so only its network carries over.
         "progressive_reference": Preset(
@@ -163,6 +165,11 @@ class PPOSettings(ActorCriticSettings):
             raise UsageError(
                 f"--queue_size={self.queue_size} must be at least --batch_size={self.batch_size}."
             )
+
+    def why_no_updates(self) -> str:
+        if self.sampling == "episode":
+            return "--sampling=episode learns only from ended episodes: use --sampling=rollout."
+        return "A worker's first rollout may be too long: lower --t_max or --envs_per_worker."
 
     def worker_sizes(self, spec: "EnvSpec") -> list[Size]:
         size = functools.partial(self.buffer_size, spec)

@@ -1,7 +1,7 @@
 """Paints with a policy: in batches for training and evaluation, and on one canvas for users."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,7 +141,7 @@ class CanvasAdapter(EnvAdapter):
     def make_env(self, render: bool = False) -> Canvas:
         return Canvas(self._settings, self._held_out)
 
-    def to_batch(self, observation: Any) -> dict[str, np.ndarray]:
+    def to_batch(self, observation: Any, info: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
         return {name: picture[None] for name, picture in observation.items()}
 
 
