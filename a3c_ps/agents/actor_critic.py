@@ -1,16 +1,16 @@
 """What A3C and PPO share: one actor-critic on the ps, and the actor that collects rollouts."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from a3c_ps.agents.config import ActorCriticSettings
-from a3c_ps.agents.gym_agent import GymAgent, first_constants
+from a3c_ps.agents.gym_agent import GymAgent, measured_tensors
 from a3c_ps.agents.interface import InferenceGraph, InferencePolicy, WorkerContext
 from a3c_ps.agents.pseudo_counts import COUNTS, CountBonus, counts_shape
+from a3c_ps.agents.scales import STEP_SIZE, Scales, scale_sums
 from a3c_ps.envs.base import (
     DiscreteActions,
     EnvBatch,
@@ -21,10 +21,21 @@ from a3c_ps.envs.base import (
 )
 from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.actor_critic import Policy, PolicyOutput
+from a3c_ps.networks.actor_critic import Policy
+from a3c_ps.networks.numpy_mlp import Forward, fastest_forward
 from a3c_ps.progressive.columns import copied_heads
 from a3c_ps.progressive.sources import fitting_tensors, inherit
-from a3c_ps.ps.layout import CONSTANTS, POLICY, Group, Layout, Tensors, prefixed, under, weights_of
+from a3c_ps.ps.layout import (
+    CONSTANTS,
+    POLICY,
+    Group,
+    Layout,
+    Sums,
+    Tensors,
+    prefixed,
+    under,
+    weights_of,
+)
 
 SettingsT = TypeVar("SettingsT", bound=ActorCriticSettings, covariant=True)
 
@@ -65,7 +76,7 @@ class Actor:
         policy: Policy,
         worker: WorkerContext,
         offsets: Exploration | None = None,
-        act: Callable[[np.ndarray, np.ndarray], PolicyOutput] | None = None,
+        act: Forward | None = None,
     ) -> None:
         """Resets the environments.
 
@@ -77,9 +88,10 @@ class Actor:
         self._policy = policy
         self._worker = worker
         self._offsets = offsets
-        self._act = act or policy
+        self._act = act
         self._tracker = EpisodeTracker(envs.count)
         self._rewards = RewardMonitor(settings)
+        self._scales = Scales(settings, envs.spec, worker, settings.discount)
         self._bonus = CountBonus(settings, worker) if settings.pseudo_counts else None
         self._observations = envs.reset(worker.random)
         self._state = policy.initial_state(envs.count)
@@ -88,6 +100,10 @@ class Actor:
     def unroll(self, length: int, stop_at_end: bool = False) -> Rollout:
         """Plays `length` steps, or with `stop_at_end` only until an episode or a life ends."""
         settings = self._settings
+        # Only now, so that a rollout is learnt from through the statistics that it was played with.
+        self._policy.weights.write(self._scales.new_input_statistics())
+        policy = fastest_forward(self._policy, settings)
+        act = self._act or policy
         first_state = self._state
         rows, raw_rewards = [], []
         final_values = []  # Of the states at time limits, from which returns bootstrap.
@@ -97,7 +113,7 @@ class Actor:
             )
         self._rollouts += 1
         for t in range(length):
-            outputs, values, state = self._act(self._observations, self._state)
+            outputs, values, state = act(self._observations, self._state)
             if self._offsets:
                 outputs = self._offsets.apply(outputs, self._worker.random)
             actions = self._envs.spec.actions.sample(outputs, self._worker.random)
@@ -118,7 +134,7 @@ class Actor:
                 (self._observations, outputs, actions, rewards, rewarded, values, terminal, ended)
             )
             if step.truncated.any():
-                final = self._policy(step.final_observations, state[step.truncated])
+                final = policy(step.final_observations, state[step.truncated])
                 final_values.append((t, step.truncated, final.values))
             self._observations = step.observations
             self._state = np.where(ended[:, None], np.float32(0), state)
@@ -127,16 +143,18 @@ class Actor:
         self._worker.record_metrics(self._rewards.add(raw_rewards))
         columns = map(np.stack, zip(*rows, strict=True))
         observations, outputs, actions, rewards, rewarded, values, terminal, ended = columns
-        last = self._policy(self._observations, self._state).values
+        last = policy(self._observations, self._state).values
         next_values = np.concatenate([values[1:], last[None]])
         for t, truncated, value in final_values:
             next_values[t, truncated] = value
+        self._scales.observe(observations, rewards, terminal | ended)
+        factor = settings.reward_scale * self._scales.reward_factor()
         return Rollout(
             first_state=first_state,
             observations=observations,
             outputs=outputs,
             actions=actions,
-            rewards=(rewards * settings.reward_scale).astype(np.float32),
+            rewards=(rewards * factor).astype(np.float32),
             rewarded=rewarded,
             discounts=np.where(terminal, np.float32(0), np.float32(settings.discount)),
             values=values,
@@ -216,9 +234,13 @@ class ActorCriticAgent(GymAgent[SettingsT]):
         tables = {COUNTS: counts_shape(self.settings)} if self.settings.pseudo_counts else {}
         return Layout({POLICY: self.group()}, self.policy.weights.shapes(trainable=False), tables)
 
+    def sums(self) -> dict[str, Sums]:
+        return scale_sums(self.settings, self.spec) | {STEP_SIZE: Sums((1,))}
+
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         weights = Policy(self.settings, self.spec, random).weights
-        weights.write(first_constants(self.settings, weights, random))
+        measured = measured_tensors(self.settings, weights, random)
+        weights.write(under(CONSTANTS, measured))
         values = weights.read()
         trainable = weights.shapes(trainable=True)
         frozen, inherited = inherit(self.settings, self.spec)
@@ -228,7 +250,7 @@ class ActorCriticAgent(GymAgent[SettingsT]):
         values |= copied_heads(self.settings, values)
         constants = {name: value for name, value in values.items() if name not in trainable}
         learnt = {name: values[name] for name in trainable}
-        return prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
+        return measured | prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
 
     def inference_policy(self) -> ActorCriticPolicy:
         return ActorCriticPolicy(self.settings, self.policy)

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
-from a3c_ps.config import limits
+from a3c_ps.config import limits, syntax
 from a3c_ps.config.fields import Checked, flags_of, setting, values_of
 from a3c_ps.config.limits import Size
 from a3c_ps.config.settings import AgentSettings, EnvKind, schedule_points
 from a3c_ps.envs.config import EnvFacts, EnvSettings
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.config import ARCHITECTURES, NetworkSettings
+from a3c_ps.networks.config import ARCHITECTURES, HEIGHT, WIDTH, NetworkSettings
 from a3c_ps.progressive.config import TransferSettings
 
 if TYPE_CHECKING:
@@ -24,18 +24,21 @@ if TYPE_CHECKING:
 EnvSettingsT = TypeVar("EnvSettingsT", bound=EnvSettings)
 EVAL_EPISODES = 10  # When `eval` is given no number.
 FRAME_FLAGS = ("frame_stack", "width", "height")
+_SIDES = {"width": WIDTH, "height": HEIGHT}
 _STEP_BYTES = 32  # A step's action, reward, value and so on, beside its observation.
-# For the default presets: a game's points vary too much to be learnt from raw, but on any other
-# task, clipping would silently make a reward of 5 as good as one of 2.
-UNCLIPPED = {"clip_rewards": False}
-CLIPPED = {"clip_rewards": True}
+# For the default presets. An Atari game's points vary too much to be learnt from raw, and its
+# pixels have a known range. On any other task, clipping would silently make a reward of 5 as good
+# as one of 2, and nothing is known of the units.
+RUNNING_SCALES = {"clip_rewards": False, "normalize_rewards": True, "running_inputs": True}
+ATARI_SCALES = {"clip_rewards": True, "normalize_rewards": False, "running_inputs": False}
 # What A3C's and PPO's default presets share.
-VECTOR_DEFAULTS: dict[str, Any] = {
+VECTOR_DEFAULTS: dict[str, Any] = RUNNING_SCALES | {
     "shared_torso": False,
     "lstm_size": 64,
-    "clip_rewards": False,
-    "reward_scale": 0.1,
-    "learning_rate": 2e-3,
+    "initial_std": 0.6,
+    "optimizer": "soap",
+    "optimizer_epsilon": 1e-8,
+    "learning_rate": 3e-3,
     "learning_rate_schedule": "0:1,1:0.1",
     "max_steps": 500_000,
 }
@@ -66,6 +69,13 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
     def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
         network = {"network": "mlp"} if kind is EnvKind.VECTOR else {}
         return network | super().preset_values(preset, kind)
+
+    @classmethod
+    def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
+        implied = super().implied_values(given, kind)
+        if "reward_scale" in given:  # The user has chosen the rewards' unit.
+            implied["normalize_rewards"] = False
+        return implied
 
     @classmethod
     def canonical_env(cls, env: str) -> str:
@@ -111,7 +121,8 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
         settings = self._with_reading(self, self.network, kind is not EnvKind.VECTOR)
         masks = self.action_mask if self.takes_parts else self.action_mask or "none"
         settings = try_env(dataclasses.replace(settings, action_mask=masks))
-        return resolve_protocol(settings, kind, architecture.frame_size)
+        height = architecture.frame_size
+        return resolve_protocol(settings, kind, height, architecture.frame_width or height)
 
     def validate(self) -> list[str]:
         from a3c_ps.envs.factory import describe_protocol
@@ -148,9 +159,9 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
     def warnings(self, steps: int) -> list[str]:
         warnings = []
         for own in self.tasks().values():
-            for flag in ("width", "height"):
+            for flag, axis in _SIDES.items():
                 side = getattr(own, flag)
-                if side and (seen := own.architecture().seen_side(side)) < side:
+                if side and (seen := own.architecture().seen_side(side, axis)) < side:
                     warnings.append(
                         f"--network={own.network} sees only the first {seen} pixels "
                         f"of --{flag}={side}."
@@ -217,8 +228,8 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
                 "Leave --observation_kind and --action_mask out."
             )
         architecture = self.architecture()
-        side = min(self.width or 0, self.height or 0)
-        if spec.facts.is_image and architecture.output_side(side) < 1:
+        sides = (architecture.output_side(getattr(self, f) or 0, a) for f, a in _SIDES.items())
+        if spec.facts.is_image and min(sides) < 1:
             least = next(side for side in range(1, 1025) if architecture.output_side(side) >= 1)
             raise UsageError(
                 f"--width={self.width} and --height={self.height} must each be at least "
@@ -271,18 +282,39 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         syntax=schedule_points,
         live=True,
     )
+    target_kl: float = setting(
+        0.0,
+        "Lower the learning rate as needed to hold the KL per rollout near this; 0: off. "
+        "It follows --learning_rate_schedule.",
+        minimum=0,
+        live=True,
+        schedule="learning_rate_schedule",
+    )
     value_cost: float = setting(0.5, "The weight of the squared value error.", minimum=0)
     probability_epsilon: float = setting(0.0, "Added to probabilities in the loss.", minimum=0)
     clip_elements: float = setting(
         0.0, "Clip each element of a gradient to this; 0: off.", minimum=0
     )
-    eval_greedy: bool = setting(False, "Evaluate the likeliest action, not a sampled one.")
+    eval_greedy: bool = setting(
+        False,
+        "Evaluate the likeliest action, not a sampled one. On by default for continuous actions.",
+    )
     eval_epsilon: float = setting(
         0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1
     )
     eval_stuck_steps: int = setting(
         0, "In evaluation, send action 1 (FIRE) after so many equal actions; 0: never.", minimum=0
     )
+
+    @classmethod
+    def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
+        implied = super().implied_values(given, kind)
+        source = given.get("init_from") or next(iter(syntax.paths(given.get("columns", ""))), "")
+        if not source or "network" in given:
+            return implied
+        from a3c_ps.progressive.sources import network_values
+
+        return implied | network_values(source, has_images=kind is not EnvKind.VECTOR)
 
     def with_input_files(self, logdir: Path) -> Self:
         """Checks the earlier runs that a new run names, and records its frozen columns."""
@@ -293,6 +325,16 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
 
         check_logdir(self, logdir)
         return dataclasses.replace(self, frozen=inherit(self, spec_of(self)).frozen)
+
+    def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
+        """By default, continuous actions are evaluated without their noise."""
+        if not is_new or self.preset != "default" or "eval_greedy" in given:
+            return self
+        from a3c_ps.envs.base import ContinuousActions
+        from a3c_ps.envs.factory import spec_of
+
+        is_continuous = isinstance(spec_of(self).actions, ContinuousActions)
+        return dataclasses.replace(self, eval_greedy=self.eval_greedy or is_continuous)
 
     def layer_flags(self) -> tuple[str, ...]:
         recurrent = ("lstm_size",) if self.lstm else ()

@@ -22,6 +22,7 @@ from a3c_ps.agents.interface import (
     InferencePolicy,
     Row,
 )
+from a3c_ps.agents.scales import INPUTS
 from a3c_ps.envs.base import EnvBatch, EpisodeTracker
 from a3c_ps.envs.factory import (
     closing_batches,
@@ -29,8 +30,9 @@ from a3c_ps.envs.factory import (
     spec_of,
 )
 from a3c_ps.errors import describe
-from a3c_ps.networks.layers import Weights, input_statistics
-from a3c_ps.ps.layout import Tensors
+from a3c_ps.networks.inputs import moments_of, statistics_from
+from a3c_ps.networks.layers import Weights
+from a3c_ps.ps.layout import CONSTANTS, TABLES, Tensors, prefixed
 from a3c_ps.rl.returns import score_summary
 from a3c_ps.rundir.files import INFO
 from a3c_ps.rundir.media import Video
@@ -213,16 +215,24 @@ class Evaluation:
             video.close()
 
 
-def first_constants(
-    settings: GymSettings, weights: Weights, random: np.random.Generator
+def measured_tensors(
+    settings: GymSettings, weights: Weights, random: np.random.Generator, prefix: str = ""
 ) -> Tensors:
-    """Returns a new network's weights that never learn, with any input statistics measured."""
+    """Returns a new network's weights that never learn, with any input statistics measured.
+
+    They are named as in a checkpoint, and `prefix` tells several networks apart.
+    """
     values = weights.read()
     constants = {name: values[name] for name in weights.shapes(trainable=False)}
+    tables = {}
     if settings.input_norm == "standardize":
         frames = random_observations(settings, settings.input_norm_steps, random, part=-1)
-        constants |= input_statistics(frames, spec_of(settings))
-    return constants
+        spec = spec_of(settings)
+        moments = moments_of(frames, spec)
+        constants |= statistics_from(moments, spec, settings.has_running_inputs)
+        if settings.has_running_inputs:
+            tables[TABLES + prefix + INPUTS] = moments
+    return prefixed(CONSTANTS + prefix, constants) | tables
 
 
 @closing_batches()

@@ -18,7 +18,7 @@ import tensorflow as tf
 from a3c_ps import heartbeat
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.envs.base import Episode
-from a3c_ps.ps.layout import Layout, Tensors
+from a3c_ps.ps.layout import Layout, Sums, Tensors
 from a3c_ps.ps.mailboxes import Ensemble, Mailbox, Queue
 
 SettingsT = TypeVar("SettingsT", bound=AgentSettings, covariant=True)
@@ -186,6 +186,13 @@ class Agent(abc.ABC, Generic[SettingsT]):
     @abc.abstractmethod
     def layout(self) -> Layout:
         """Declares what the workers share on the ps."""
+
+    def sums(self) -> dict[str, Sums]:
+        """Declares the running statistics, apart from `layout`, which a subclass may replace."""
+        return {}
+
+    def whole_layout(self) -> Layout:
+        return dataclasses.replace(self.layout(), sums=self.sums())
 
     @abc.abstractmethod
     def first_tensors(self, random: np.random.Generator) -> Tensors:

@@ -159,3 +159,7 @@ class _PilotAdapter(EnvAdapter):
 
     def to_batch(self, observation: Any, info: Mapping[str, Any] | None) -> list[Any]:
         return [observation]
+
+
+def first_constants(settings: Any, weights: Any, random: np.random.Generator) -> layout.Tensors:
+    return layout.under(layout.CONSTANTS, gym_agent.measured_tensors(settings, weights, random))

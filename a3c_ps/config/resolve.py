@@ -116,7 +116,8 @@ def _begin(given: dict[str, Any]) -> AgentSettings:
     for name, value in given.items():  # Before the environment is made from any of them.
         fields_of(cls)[name].check(value)
     kind = cls.env_kind(env, given)
-    settings = cls(**cls.preset_values(preset, kind) | given | {"env": env})
+    defaults = cls.preset_values(preset, kind) | cls.implied_values(given, kind)
+    settings = cls(**defaults | given | {"env": env})
     return settings.with_env_defaults(kind)
 
 

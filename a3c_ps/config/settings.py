@@ -83,11 +83,17 @@ class Timeline:
         share = min(1.0, (steps - self.anchor_steps) / (self.max_steps - self.anchor_steps))
         return self.anchor_progress + (1 - self.anchor_progress) * share
 
-    def with_limit(self, max_steps: int, steps: int) -> "Timeline":
-        """Spreads what is left of the schedules over what is left of the new limit."""
+    def with_limit(self, max_steps: int, steps: int, rewind: bool = False) -> "Timeline":
+        """Spreads what is left of the schedules over what is left of the new limit.
+
+        With `rewind`, they first go back to where they would be had the limit always been so.
+        """
         if max_steps == self.max_steps:
             return self
-        return Timeline(max_steps, steps, self.progress(steps))
+        progress = self.progress(steps)
+        if rewind:
+            progress = min(progress, Timeline(max_steps).progress(steps))
+        return Timeline(max_steps, steps, progress)
 
 
 @functools.cache
@@ -139,6 +145,10 @@ class RunSettings(Checked):
     )
     ps: int = setting(1, "Parameter servers to start.", minimum=1, maximum=MAX_PS)
     max_steps: int = setting(2_000_000, "Finish after this many steps; 0: no limit.", minimum=0)
+    rewind_schedules: bool = setting(
+        False,
+        "When --max_steps is raised, schedules go back to where that limit would have left them.",
+    )
     max_seconds: float = setting(0.0, "Finish after this training time; 0: no limit.", minimum=0)
     target_score: float | None = setting(
         None, f"Finish once the mean of the last {SCORE_WINDOW} training episodes reaches this."
@@ -177,9 +187,7 @@ class ChiefSettings(Checked):
 class OptimizerSettings(Checked):
     """The shared optimizer."""
 
-    optimizer: str = setting(
-        "adam", "The update rule on the ps.", choices=("adam", "rmsprop", "sgd")
-    )
+    optimizer: str = setting("adam", "The update rule.", choices=("adam", "rmsprop", "sgd", "soap"))
     learning_rate: float = setting(
         1e-3,
         "The step size, before its schedule.",
@@ -197,7 +205,15 @@ class OptimizerSettings(Checked):
     adam_beta2: float = setting(0.999, "Adam's decay of the mean square.", minimum=0, below=1)
     rmsprop_decay: float = setting(0.99, "RMSProp's decay.", minimum=0, below=1)
     rmsprop_momentum: float = setting(0.0, "RMSProp's momentum.", minimum=0, below=1)
-    optimizer_epsilon: float = setting(1e-5, "The epsilon of Adam or RMSProp.", above=0)
+    soap_momentum: float = setting(0.8, "SOAP's decay of the mean step.", minimum=0, below=1)
+    soap_decay: float = setting(0.95, "SOAP's decay of its statistics.", minimum=0, below=1)
+    soap_refresh: int = setting(
+        20, "A worker's updates between SOAP's changes of basis.", minimum=1, maximum=10**6
+    )
+    soap_max_side: int = setting(
+        1024, "SOAP leaves a longer side of a layer's matrix unrotated.", minimum=1, maximum=4096
+    )
+    optimizer_epsilon: float = setting(1e-5, "The epsilon of Adam, RMSProp or SOAP.", above=0)
     use_locking: bool = setting(True, "Apply one update at a time to each shard.")
     half_wire: bool = setting(
         False, "On a cluster, a push's gradient and weights travel in 16 bits. The ps keeps 32."
@@ -238,6 +254,14 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     def preset_values(cls, preset: str, kind: EnvKind) -> dict[str, Any]:
         """Returns how a preset differs from the fields' defaults on this kind of environment."""
         return cls.presets[preset].values(kind)
+
+    @classmethod
+    def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
+        """Returns the defaults that a new run's flags imply, in place of the preset's."""
+        preset = cls.preset_values(given.get("preset", cls.preset), kind)
+        if preset.get("optimizer") == "soap" and given.keys() & {"adam_beta1", "adam_beta2"}:
+            return {"optimizer": "adam"}
+        return {}
 
     @classmethod
     def fetch(cls, given: Mapping[str, Any]) -> None:
@@ -323,6 +347,10 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     def why_no_updates(self) -> str:
         """Returns the likely remedy for a run that plays, but makes no update."""
         return "Check that the workers' loop reaches a push."
+
+    def timeline(self, last: Timeline, steps: int) -> Timeline:
+        """Returns the timeline of a run that goes on from `steps` with these settings."""
+        return last.with_limit(self.schedule_steps(), steps, self.rewind_schedules)
 
     def schedule_steps(self) -> int:
         """Returns the steps over which schedules run. With 0 they stand still."""

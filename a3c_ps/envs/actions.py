@@ -54,7 +54,7 @@ class ContinuousPart:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         space = self.space
         scaled = self.centre + self.radius * values.reshape(space.shape)
-        return np.clip(scaled.astype(space.dtype), space.low, space.high)
+        return np.minimum(np.maximum(scaled.astype(space.dtype), space.low), space.high)
 
 
 class ActionAdapter:
@@ -87,6 +87,8 @@ class ActionAdapter:
             action = self.table[action[0]]
         if isinstance(self._env_space, spaces.Discrete):  # The commonest case, made quick.
             return int(action[0]) + int(self._env_space.start)
+        if not self._parts[0].path:
+            return self._parts[0](action)
         values, start = {}, 0
         for part in self._parts:
             values[part.path] = part(action[start : start + part.width])

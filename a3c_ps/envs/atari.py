@@ -86,7 +86,7 @@ def rom_names() -> list[str]:
 
 def native_can_serve(settings: EnvSettings) -> bool:
     least, most = syntax.skip_range(str(settings.frame_skip))
-    plain = settings.resize == "area" and settings.stack_padding == "zero"
+    plain = settings.resize == "area"
     extras = settings.crop or settings.actions or changes_the_screen(settings)
     changed = settings.wrappers or settings.env_processes or syntax.keywords(settings.env_kwargs)
     is_screen = settings.observation_kind != "vector" and not shows_ram(settings)
@@ -147,11 +147,15 @@ class NativeAtari(EnvBatch):
         self.spec = EnvSpec((stack, height, width), DiscreteActions((self._actions,)))
         self._paddle_strength = np.ones(count, np.float32)
         self._lives = np.zeros(count, np.int32)
+        # The emulator pads a new episode's stack with zeros. These count those to replace.
+        self._padding = stack - 1 if settings.stack_padding == "repeat" else 0
+        self._blanks = np.zeros(count, int)
 
     def reset(self, random: np.random.Generator) -> np.ndarray:
         observations, info = self._ale.reset(np.arange(self.count), self._seeds(random))
         self._lives = info["lives"]
-        return observations
+        self._blanks[:] = self._padding
+        return _repeat_first(observations, self._blanks)
 
     def step(self, actions: np.ndarray) -> Step:
         if actions.min() < 0 or actions.max() >= self._actions:  # The emulator would hang.
@@ -165,6 +169,11 @@ class NativeAtari(EnvBatch):
         self._lives = info["lives"]
         # The other rows of `final_obs` are uninitialised memory.
         final = info.get("final_obs", observations)[truncated]
+        if self._padding:
+            blanks = np.maximum(self._blanks - 1, 0)
+            self._blanks = np.where(terminated | truncated, self._padding, blanks)
+            final = _repeat_first(final, blanks[truncated])
+            observations = _repeat_first(observations, self._blanks)
         return Step(observations, rewards.astype(float), terminated, truncated, life_lost, final)
 
     def close(self) -> None:
@@ -251,6 +260,13 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
                     f"{', '.join(map(str, available))}."
                 )
             choose(value)
+
+
+def _repeat_first(stacks: np.ndarray, blanks: np.ndarray) -> np.ndarray:
+    """Overwrites each stack's first `blanks` frames with the one that follows them."""
+    for i in np.flatnonzero(blanks):
+        stacks[i, : blanks[i]] = stacks[i, blanks[i]]
+    return stacks
 
 
 def _title(rom: str) -> str:

@@ -72,8 +72,8 @@ class ContinuousActions:
         return f"{self.width} continuous {noun}"
 
     def sample(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        mean, log_std = np.split(outputs, 2, axis=1)
-        return random.normal(mean, np.exp(log_std)).astype(self.dtype)
+        mean, log_std = outputs[:, : self.width], outputs[:, self.width :]
+        return (mean + np.exp(log_std) * random.standard_normal(mean.shape)).astype(self.dtype)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, : self.width]

@@ -155,4 +155,10 @@ class EnvSettings(EnvChoice):
     )
     life_loss: bool = setting(True, "A lost life cuts the return. The episode goes on.")
     clip_rewards: bool = setting(True, "Learn from rewards clipped to [-1, 1]. Scores stay raw.")
+    normalize_rewards: bool = setting(
+        False,
+        "Divide the rewards learnt from by the running standard deviation of returns. "
+        "Giving --reward_scale makes false the default.",
+        fixed=True,
+    )
     reward_scale: float = setting(1.0, "Multiplies the rewards learnt from.", above=0)

@@ -215,13 +215,13 @@ def try_env(settings: SettingsT) -> SettingsT:
     return dataclasses.replace(settings, **found)
 
 
-def resolve_protocol(settings: SettingsT, kind: EnvKind, frame_size: int) -> SettingsT:
+def resolve_protocol(settings: SettingsT, kind: EnvKind, height: int, width: int) -> SettingsT:
     """Gives a value to each unset setting that applies, and refuses those that don't apply."""
     implied: dict[str, Any] = {"frame_skip": "1", "frame_stack": 1}
     if kind is EnvKind.VECTOR:
         _refuse(settings, IMAGE_ONLY, "environments with images")
     else:
-        implied |= {"frame_stack": 4, "width": frame_size, "height": frame_size}
+        implied |= {"frame_stack": 4, "width": width, "height": height}
         implied["colour"] = kind is EnvKind.IMAGE
     atari = atari_id(settings.env)
     if atari:

@@ -4,6 +4,7 @@ A `Column` holds the Keras layers. An `ActorCritic` runs one column on tensors, 
 progressive network. A `Policy` is a task's local copy of that, which takes and gives NumPy arrays.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +15,11 @@ from keras.layers import Layer
 
 from a3c_ps.envs.base import ContinuousActions, EnvSpec, MixedActions
 from a3c_ps.networks.config import ColumnSettings, Head
+from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.layers import (
     HIDDEN_GAIN,
     Dense,
     Initializers,
-    Normalize,
     Weights,
     flat,
     torso_layers,
@@ -194,7 +195,8 @@ class Column(keras.Model):
         self.log_std = None  # It is the same in every state.
         if reals := head.size if head.name == "means" else head.reals:
             # Checkpoints know the log standard deviation as "log_spread".
-            self.log_std = self.add_weight((reals,), "zeros", name="log_spread")
+            first = keras.initializers.Constant(math.log(settings.initial_std))
+            self.log_std = self.add_weight((reals,), first, name="log_spread")
 
     def run(
         self,

@@ -18,14 +18,20 @@ if TYPE_CHECKING:
     from a3c_ps.envs.base import EnvSpec
     from a3c_ps.networks.actor_critic import ActorCritic
 
+HEIGHT, WIDTH = 0, 1  # An image's axes.
+
 
 @dataclasses.dataclass(frozen=True)
 class Conv:
-    """A square convolution, followed by a ReLU."""
+    """A convolution, followed by a ReLU."""
 
     filters: int
     size: int
     stride: int = 1
+    width: int | None = None  # Of the kernel, if it is not square.
+
+    def side(self, axis: int) -> int:
+        return self.width if self.width and axis == WIDTH else self.size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +50,9 @@ class Architecture:
     padding: str = "valid"
     dense: tuple[int, ...] = ()
     dense_activation: str = "relu"
+    frame_width: int | None = None  # If it differs from the height.
 
-    def output_side(self, side: int) -> int:
+    def output_side(self, side: int, axis: int = HEIGHT) -> int:
         """Returns what the layers leave of an image's side: below 1 if the image is too small."""
         for layer in self.layers:
             if isinstance(layer, Pool):
@@ -53,13 +60,13 @@ class Architecture:
             elif self.padding == "same":
                 side = math.ceil(side / layer.stride)
             else:
-                side = (side - layer.size) // layer.stride + 1
+                side = (side - layer.side(axis)) // layer.stride + 1
         return side
 
-    def seen_side(self, side: int) -> int:
+    def seen_side(self, side: int, axis: int = HEIGHT) -> int:
         """Returns how much of an image's side reaches the output. Strides can miss the far edge."""
         sides = [
-            dataclasses.replace(self, layers=self.layers[:i]).output_side(side)
+            dataclasses.replace(self, layers=self.layers[:i]).output_side(side, axis)
             for i in range(len(self.layers) + 1)
         ]
         seen = sides[-1]
@@ -69,12 +76,16 @@ class Architecture:
             elif self.padding == "same":
                 seen = before
             else:
-                seen = (seen - 1) * layer.stride + layer.size
+                seen = (seen - 1) * layer.stride + layer.side(axis)
         return seen
 
 
 CUSTOM = Architecture(84)  # Nothing is known of a user's own torso.
 ARCHITECTURES = {
+    # 42x40 divides Atari's screen evenly, which is the fastest way to shrink it.
+    "compact": Architecture(
+        42, (Conv(16, 4, 2), Conv(32, 4, 2, width=3), Conv(32, 3, 2)), dense=(256,), frame_width=40
+    ),
     "small": Architecture(42, (Conv(16, 4, 2), Conv(32, 4, 2)), dense=(256,)),
     "nips": Architecture(84, (Conv(16, 8, 4), Conv(32, 4, 2)), "same", dense=(256,)),
     "nature": Architecture(84, (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3)), dense=(512,)),
@@ -182,6 +193,11 @@ class NetworkSettings(Checked):
         maximum=MAX_SAMPLES,
         fixed=True,
     )
+    running_inputs: bool = setting(
+        False,
+        "standardize: keep the statistics up to date with what all workers see.",
+        fixed=True,
+    )
     input_clip: float = setting(
         10.0, "Clip standardized inputs to this size; 0: no clipping.", minimum=0, fixed=True
     )
@@ -192,6 +208,10 @@ class NetworkSettings(Checked):
     @property
     def has_custom_torso(self) -> bool:
         return self.network not in ARCHITECTURES
+
+    @property
+    def has_running_inputs(self) -> bool:
+        return self.running_inputs and self.input_norm == "standardize"
 
     def architecture(self) -> Architecture:
         own = ARCHITECTURES.get(self.network, CUSTOM)
@@ -220,10 +240,14 @@ class NetworkSettings(Checked):
         kernels = []
         for depth, layer in enumerate(() if has_encoder else architecture.layers, start=1):
             if not isinstance(layer, Pool):
-                kernels.append((channels, layer.size**2 * channels * layer.filters))
+                kernels.append(
+                    (channels, layer.size * layer.side(WIDTH) * channels * layer.filters)
+                )
                 channels = layer.filters
             so_far = dataclasses.replace(architecture, layers=architecture.layers[:depth])
-            features = channels * math.prod(map(so_far.output_side, spec.shape[1:3]))
+            features = channels * math.prod(
+                map(so_far.output_side, spec.shape[1:3], (HEIGHT, WIDTH))
+            )
             activations += features
         last_dense = 0, 0
         for units in architecture.dense:
@@ -247,6 +271,13 @@ class ColumnSettings(NetworkSettings):
         "A hidden layer of this size in each of the two heads; 0: none.",
         minimum=0,
         maximum=MAX_UNITS,
+        fixed=True,
+    )
+    initial_std: float = setting(
+        1.0,
+        "The first standard deviation of continuous actions, whose bounds count as -1 and 1.",
+        minimum=1e-6,
+        maximum=100,
         fixed=True,
     )
 

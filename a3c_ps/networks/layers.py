@@ -1,4 +1,4 @@
-"""The parts that all networks share: input normalisation, torsos, and weights by name."""
+"""The parts that all networks share: initializers, torsos, and weights by name."""
 
 import functools
 import inspect
@@ -15,9 +15,9 @@ from keras.layers import Layer
 
 from a3c_ps.envs.base import EnvSpec, Part
 from a3c_ps.errors import UsageError, describe
-from a3c_ps.networks.config import Architecture, NetworkSettings, Pool, grid_architecture
-from a3c_ps.networks.parts import PartsEncoder, unpack
-from a3c_ps.tf_compat import Compiled, fused
+from a3c_ps.networks.config import WIDTH, Architecture, NetworkSettings, Pool, grid_architecture
+from a3c_ps.networks.parts import PartsEncoder
+from a3c_ps.tf_compat import Compiled
 
 HIDDEN_GAIN = math.sqrt(2)
 _VECTOR_FEATURES = 64  # What the vectors beside an image are encoded to.
@@ -103,7 +103,7 @@ def _convolutions(architecture: Architecture, initial: Initializers, prefix: str
         else:
             convolution = keras.layers.Conv2D(
                 layer.filters,
-                layer.size,
+                (layer.size, layer.side(WIDTH)),
                 layer.stride,
                 architecture.padding,
                 kernel_initializer=initial(HIDDEN_GAIN),
@@ -112,84 +112,6 @@ def _convolutions(architecture: Architecture, initial: Initializers, prefix: str
             )
             layers += [convolution, keras.layers.Activation("relu")]
     return layers
-
-
-class Normalize(keras.layers.Layer):
-    """Turns [N, stack, ...] observations into floats: (frame - mean) * scale.
-
-    The stack moves to the last axis, where it is repeated for each colour.
-    """
-
-    def __init__(self, settings: NetworkSettings, spec: EnvSpec) -> None:
-        super().__init__(name="input", autocast=False)
-        self._packed = spec if spec.parts else None
-        first_scale = _first_scale(spec, 1 / settings.input_scale)
-        spec = spec.unpacked
-        standardize = settings.input_norm == "standardize"
-        self._clip = settings.input_clip if standardize else 0
-        self._is_image = spec.is_image
-        self._differences = settings.frame_differences and spec.shape[0] > 1
-        self._stack_last = (0, *range(2, len(spec.shape) + 1), 1)
-        places = spec.shape[1:3]
-        self._shape = (*places, math.prod(spec.shape) // math.prod(places))
-        scale = keras.initializers.Constant(first_scale)
-        self.mean = self.add_weight(spec.shape[1:], "zeros", trainable=False, name="mean")
-        self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
-
-    def call(self, observations: Any) -> Any:
-        if self._packed:
-            observations = unpack(observations, self._packed)
-        normalize = fused(self._normalize) if self._is_image else self._normalize
-        return normalize(observations, *map(tf.convert_to_tensor, (self.mean, self.scale)))
-
-    def _normalize(self, observations: Any, mean: Any, scale: Any) -> Any:
-        frames = (keras.ops.cast(observations, "float32") - mean) * scale
-        if self._clip:
-            frames = keras.ops.clip(frames, -self._clip, self._clip)
-        if self._differences:
-            frames = keras.ops.concatenate([frames[:, :-1] - frames[:, 1:], frames[:, -1:]], axis=1)
-        return keras.ops.reshape(keras.ops.transpose(frames, self._stack_last), (-1, *self._shape))
-
-
-def _first_scale(spec: EnvSpec, for_pixels: float) -> float | np.ndarray:
-    if not spec.needs_encoder:
-        return for_pixels if spec.unpacked.is_image else 1
-    scales = [for_pixels if part.kind == "image" else 1 for part in spec.inputs]
-    return np.repeat(np.array(scales, np.float32), [part.size for part in spec.inputs])
-
-
-def input_statistics(frames: np.ndarray, spec: EnvSpec | None = None) -> dict[str, np.ndarray]:
-    """Returns the weights of `Normalize`, a mean and a scale, for [N, ...] single frames.
-
-    Only frames with parts need their `spec`.
-    """
-    if spec and spec.parts:
-        parts = spec.split(frames)
-        pairs = [_mean_and_std(parts[part], part.kind) for part in spec.inputs]
-        mean, std = (
-            np.concatenate([array.ravel() for array in arrays]).reshape(spec.unpacked.shape[1:])
-            for arrays in zip(*pairs, strict=True)
-        )
-    else:
-        mean, std = _mean_and_std(frames, "image" if frames.dtype == np.uint8 else "vector")
-    scale = 1 / np.where(std > 1e-6, std, 1)
-    return {"input/mean": mean.astype(np.float32), "input/scale": scale.astype(np.float32)}
-
-
-def _mean_and_std(frames: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    if kind == "grid":  # A channel means the same in every cell.
-        mean = frames.mean(axis=(0, 1, 2), dtype=np.float64)
-        std = frames.std(axis=(0, 1, 2), dtype=np.float64)
-        return np.broadcast_to(mean, frames.shape[1:]), np.broadcast_to(std, frames.shape[1:])
-    mean = frames.mean(axis=0, dtype=np.float64)
-    if kind == "image":
-        # All pixels share one standard deviation, since most never change. It is taken after
-        # centring, so that the few things that move come out large.
-        variance = np.mean([np.mean(np.square(frame - mean)) for frame in frames])
-        std = np.full(mean.shape, 2 * np.sqrt(variance))
-    else:
-        std = frames.std(axis=0, dtype=np.float64)
-    return mean, std
 
 
 class Dense(keras.layers.Dense):

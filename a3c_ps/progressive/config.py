@@ -118,6 +118,11 @@ class TransferSettings(ColumnSettings):
                 f"--network={self.network} has too few hidden layers for --columns to connect."
             )
 
+    @property
+    def has_running_inputs(self) -> bool:
+        """Weights from an earlier run keep the statistics that they were trained with."""
+        return super().has_running_inputs and not (self.init_from and self.source_statistics)
+
     def build_model(self, spec: "EnvSpec", random: "np.random.Generator | None") -> "ActorCritic":
         if not self.frozen:
             return super().build_model(spec, random)

@@ -29,7 +29,9 @@ log = logging.getLogger(__name__)
 
 _INPUT = "input/"  # The input statistics.
 _MEAN = f"{_INPUT}mean"
+_SCALE = f"{_INPUT}scale"
 _LARGE_OFFSET = 1.5  # In its own task, a network's inputs have an std of 0.5 (images) or 1.
+_OF_THE_TORSO = ("network", "dense_sizes", "dense_activation", "layer_norm", "width", "height")
 _SHAPE = "the shape of an observation"
 
 
@@ -54,6 +56,23 @@ def check_logdir(settings: TransferSettings, logdir: Path) -> None:
             raise UsageError(
                 f"--logdir={logdir} would write to {path}, which {flag} reads. Choose another."
             )
+
+
+def network_values(path: str, has_images: bool) -> dict[str, Any]:
+    """Returns the settings of a source's torso, which may be another release's defaults.
+
+    A source that cannot be read gives none. `inherit` reports that, on the chief's host.
+    """
+    try:
+        config = RunFolder(path).read_config()
+    except UsageError:
+        return {}
+    theirs = config.settings if config else None
+    if not isinstance(theirs, TransferSettings) or theirs.has_custom_torso:
+        return {}
+    if bool(getattr(theirs, "width", None)) != has_images:
+        return {}
+    return {name: getattr(theirs, name) for name in _OF_THE_TORSO}
 
 
 def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
@@ -87,6 +106,9 @@ def fitting_tensors(inherited: Tensors, fresh: Tensors, settings: TransferSettin
     """Returns those of `inherited` that replace a new network's `fresh` tensors."""
     fits = {n: v for n, v in inherited.items() if n in fresh and v.shape == fresh[n].shape}
     _warn_of_other_inputs(fits, fresh, settings)
+    if _SCALE in fits:  # A feature that never varied in the source's task may do so in this one.
+        is_hidden = fits[_SCALE] == 0
+        fits |= {name: np.where(is_hidden, fresh[name], fits[name]) for name in (_MEAN, _SCALE)}
     for name in sorted((inherited | fresh).keys() - fits.keys()):
         if name.startswith("column_"):
             must_fit = not settings.random_columns
@@ -137,7 +159,7 @@ def _warn_of_other_inputs(inherited: Tensors, fresh: Tensors, settings: Transfer
     if not settings.source_statistics or settings.input_norm != "standardize":
         return
     for prefix in (n.removesuffix(_MEAN) for n in inherited if n.endswith(_MEAN)):
-        offsets = (fresh[_MEAN] - inherited[prefix + _MEAN]) * inherited[f"{prefix}{_INPUT}scale"]
+        offsets = (fresh[_MEAN] - inherited[prefix + _MEAN]) * inherited[prefix + _SCALE]
         if (size := np.sqrt(np.mean(np.square(offsets)))) > _LARGE_OFFSET:
             log.warning(
                 "This task's inputs are %.1f off centre for %s, which can drown what it has "

@@ -6,7 +6,7 @@ module converts between them, and imports no TensorFlow.
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ SLOTS: dict[str, dict[str, float]] = {
     "adam": {"adam_mean": 0.0, "adam_square": 0.0},
     "rmsprop": {"rmsprop_square": 1.0, "rmsprop_momentum": 0.0},
     "sgd": {},
+    "soap": {"soap_momentum": 0.0},  # The rest of its state is in the workers; see `soap`.
 }
 
 
@@ -55,6 +56,14 @@ class Group:
         return tensors
 
 
+class Sums(NamedTuple):
+    """A table of float64 sums, which workers add to."""
+
+    shape: tuple[int, ...]
+    # Returns the constants that follow from the sums, which a checkpoint then holds as they stand.
+    constants: Callable[[np.ndarray], Tensors] | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """Declares all that an agent keeps in the store.
@@ -70,6 +79,7 @@ class Layout:
     mailboxes: Sequence[str] = ()  # For messages between workers, which no checkpoint keeps.
     queues: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Their capacities.
     images: Shapes = dataclasses.field(default_factory=dict)  # Constants too, but of uint8.
+    sums: Mapping[str, Sums] = dataclasses.field(default_factory=dict)  # Saved as `tables` are.
 
     def check(self, tensors: Mapping[str, np.ndarray]) -> None:
         """Raises UsageError if a checkpoint is another network's, as after an edit of a torso."""

@@ -23,6 +23,7 @@ from a3c_ps.ps.layout import (
     to_tensors,
 )
 from a3c_ps.ps.mailboxes import Ensemble, Mailbox, Queue
+from a3c_ps.ps.soap import Soap
 
 
 class Store:
@@ -40,6 +41,9 @@ class Store:
             0, lambda: {name: variable.read_value() for name, variable in self._constants.items()}
         )
         self.tables = {name: Table(control.backend, name, s) for name, s in layout.tables.items()}
+        self._sums = layout.sums
+        for name, sums in layout.sums.items():
+            self.tables[name] = Table(control.backend, name, sums.shape, tf.float64)
         self.ensembles = {name: Ensemble(control, name, g) for name, g in layout.ensembles.items()}
         self.mailboxes = {name: Mailbox(control, name) for name in layout.mailboxes}
         self.queues = {name: Queue(control.backend, name, n) for name, n in layout.queues.items()}
@@ -52,13 +56,17 @@ class Store:
         tensors = prefixed(CONSTANTS, self.constants())
         for group in self._weights():
             tensors |= group.read()
-        return tensors | {TABLES + name: table.read() for name, table in self.tables.items()}
+        tensors |= {TABLES + name: table.read() for name, table in self.tables.items()}
+        for name, sums in self._sums.items():
+            if sums.constants and tensors[TABLES + name].any():
+                tensors |= prefixed(CONSTANTS, sums.constants(tensors[TABLES + name]))
+        return tensors
 
     def write(self, tensors: Mapping[str, np.ndarray]) -> None:
         for group in self._weights():
             group.write(tensors)
         for name, table in self.tables.items():
-            table.write(tensors.get(TABLES + name, np.zeros(table.shape, np.int64)))
+            table.write(tensors.get(TABLES + name, np.zeros(table.shape, table.dtype)))
         for name, variable in self._constants.items():
             value = tf.constant(tensors[CONSTANTS + name])
             with self.control.backend.on(0):
@@ -75,6 +83,7 @@ class SharedGroup:
         self._name = name
         self._group = group
         self.counted = group.counted
+        self._soaps: list[Soap] = []  # One for each gradient, from the first push on.
         count = control.backend.shards
         edges = [group.size * shard // count for shard in range(count + 1)]
         self._shards = [
@@ -97,6 +106,8 @@ class SharedGroup:
         only when every shard has applied it.
         """
         require_finite(gradients, "A gradient")
+        if self._group.optimizer.optimizer == "soap":
+            gradients = self._soap_steps(gradients)
         first, *others = self._shards
         results = [shard.push(gradients[:, shard.part], learning_rate) for shard in others]
         parts = [part for part, _ in results]
@@ -114,6 +125,13 @@ class SharedGroup:
         vectors, updates = from_tensors(self._name, self._group, tensors)
         for shard in self._shards:
             shard.write(vectors[:, shard.part], updates)
+
+    def _soap_steps(self, gradients: np.ndarray) -> np.ndarray:
+        group = self._group
+        self._soaps = self._soaps or [Soap(group.shapes, group.optimizer) for _ in gradients]
+        steps = np.stack([soap.step(row) for soap, row in zip(self._soaps, gradients, strict=True)])
+        require_finite(steps, "A gradient's square")
+        return steps
 
 
 class _Shard:
@@ -182,10 +200,12 @@ class _Shard:
 class Table:
     """An array of sums that workers add to. It is on the last ps, as the first has the reports."""
 
-    def __init__(self, backend: StoreBackend, name: str, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        shard, spec = backend.shards - 1, tf.TensorSpec(shape, tf.int64)
-        variable = backend.variable(shard, TABLES + name, shape, tf.int64)
+    def __init__(
+        self, backend: StoreBackend, name: str, shape: tuple[int, ...], dtype: tf.DType = tf.int64
+    ) -> None:
+        self.shape, self.dtype = shape, dtype.as_numpy_dtype
+        shard, spec = backend.shards - 1, tf.TensorSpec(shape, dtype)
+        variable = backend.variable(shard, TABLES + name, shape, dtype)
 
         def write(new: tf.Tensor) -> None:
             variable.assign(new)
@@ -231,6 +251,14 @@ def apply_gradient(
             rho=float(settings.rmsprop_decay),
             momentum=float(settings.rmsprop_momentum),
             epsilon=float(settings.optimizer_epsilon),
+            grad=gradient,
+            **shared,
+        )
+    elif settings.optimizer == "soap":  # `Soap` has made `gradient` a step already.
+        tf.raw_ops.ResourceApplyMomentum(
+            accum=slots[0].handle,
+            lr=(1 - settings.soap_momentum) * learning_rate,
+            momentum=float(settings.soap_momentum),
             grad=gradient,
             **shared,
         )

@@ -33,6 +33,16 @@ def value_loss(values: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     return tf.square(values - tf.stop_gradient(targets))
 
 
+def bounded_value_loss(losses: tf.Tensor) -> tf.Tensor:
+    """Divides [N] squared errors by max(1, their root mean square), which passes no gradient.
+
+    The errors' gradient is then no larger than that of errors of size 1. So it cannot drown the
+    policy's, whether in a shared torso or under a clipped norm.
+    """
+    _check_vectors(losses)
+    return losses / tf.stop_gradient(tf.maximum(1.0, tf.sqrt(tf.reduce_mean(losses))))
+
+
 def clipped_value_loss(
     values: tf.Tensor, old_values: tf.Tensor, targets: tf.Tensor, clip_range: tf.Tensor
 ) -> tf.Tensor:

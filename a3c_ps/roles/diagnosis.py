@@ -56,7 +56,7 @@ class Diagnosis:
             self._say("episode", "no episode is ending, so there is no new score", remedy)
         is_same, is_raw_same = means.get("reward_std") == 0, means.get("raw_reward_std") == 0
         if lasts("clipping", is_same and not is_raw_same, _CLIPPED_STEPS):
-            remedy = "Use --noclip_rewards, with a --reward_scale that brings them near 1."
+            remedy = "Start over with --noclip_rewards --normalize_rewards."
             self._say("clipping", "clipping makes every reward the same", remedy)
         # With equal rewards, there is still something to learn if episodes differ in length.
         if lasts("reward", is_raw_same and len(set(progress.scores)) < 2, _SAME_REWARD_STEPS):

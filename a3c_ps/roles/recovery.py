@@ -102,7 +102,7 @@ class Recovery:
                 progress.add_score(row["score"], row.get("game", ""), published.settings.task_of(0))
                 progress.episodes = row["episode"]
         agent = create_agent(published.settings)
-        store, steps = control.open_store(agent.layout()), control.read("steps")
+        store, steps = control.open_store(agent.whole_layout()), control.read("steps")
         progress.add_unwatched_time(self._context.clock.wall() - notes["time"], steps)
         with contextlib.suppress(OSError):  # The last row may be newer than the notes.
             row = files.retrying(lambda: next(files.newest_rows(self._folder.metrics), {}))
@@ -130,13 +130,13 @@ class Recovery:
         else:
             checkpoint = self._first_checkpoint(agent)
         progress = checkpoint.progress
-        progress.timeline = progress.timeline.with_limit(settings.schedule_steps(), progress.steps)
+        progress.timeline = settings.timeline(progress.timeline, progress.steps)
         progress.largest_weight = largest_weight(checkpoint.tensors)
         _roll_back(self._folder, progress)
         published = PublishedConfig(
             self._config.run_id, settings, progress.timeline, control.shards, loads
         )
-        store, generation = control.open_store(agent.layout()), secrets.randbits(62) + 1
+        store, generation = control.open_store(agent.whole_layout()), secrets.randbits(62) + 1
 
         control.mark(Phase.LOADING, generation)
         control.write("config", published.to_dict())

@@ -58,7 +58,9 @@ def run_worker(
             seeds = [config.settings.seed, RandomStream.GLOBAL, index, config.loads, claims]
             seed_global_generators(np.random.default_rng(seeds).integers(2**31 - 1))
             agent = create_agent(config.settings)
-            worker = Worker(control.open_store(agent.layout()), context, config, index, claims)
+            worker = Worker(
+                control.open_store(agent.whole_layout()), context, config, index, claims
+            )
             with heartbeat.listening(worker.on_beat):
                 agent.work(worker)
     except (ExitError, StoreError, ReplacedError):

@@ -97,7 +97,7 @@ def open_run(
     if checkpoint:
         progress = checkpoint.progress
         limit_met = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
-        position = progress.timeline.progress(progress.steps)
+        position = settings.timeline(progress.timeline, progress.steps).progress(progress.steps)
         if not limit_met and not scheduled(1, settings.learning_rate_schedule, position):
             log.warning("The learning rate's schedule stands at 0. Give another, to learn on.")
     if limit_met:

@@ -23,7 +23,7 @@ def test_a_time_limit_bootstraps_from_the_final_state():
     actor, policy = solo.actor()
     rollout = actor.unroll(4)
     final = policy(np.full((1, 1, 1), 3, np.float32), policy.initial_state(1)).values[0]
-    assert rollout.next_values[2, 0] == final != rollout.values[3, 0]
+    assert rollout.next_values[2, 0] == pytest.approx(final, abs=1e-6) != rollout.values[3, 0]
     assert (rollout.ended[2, 0], rollout.terminal[2, 0]) == (True, False)
 
 

@@ -98,11 +98,12 @@ def test_ctrl_c_saves_and_the_same_folder_resumes(lab):
     last = lab.checkpoint()
     assert last.progress.updates == saved.progress.updates + 1
     assert last.progress.timeline.anchor_progress == saved.progress.steps / 1e6
-    count = "slots/policy/adam_updates"
+    count, seen = "slots/policy/soap_updates", "tables/input_moments"
     assert last.tensors[count] == saved.tensors[count] + 1
-    mean, square = "constants/input/mean", "slots/policy/0/adam_square/logits/kernel"
-    assert (last.tensors[mean] == saved.tensors[mean]).all()
-    assert (last.tensors[square] >= 0.998 * saved.tensors[square]).all()
+    assert (last.tensors[seen] >= saved.tensors[seen]).all() and saved.tensors[seen].min() > 0
+    # The momentum halves, and gains a new worker's first step: 0.1 in each element, either way.
+    momentum = "slots/policy/0/soap_momentum/value/bias"
+    assert abs(last.tensors[momentum] - saved.tensors[momentum] / 2) == pytest.approx(0.1, rel=0.01)
     lab.check_history()
 
 

@@ -53,7 +53,13 @@ def test_a_file_that_is_no_rom(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [{"fire_reset": True}, {}, {"frame_skip": "1"}, {"max_pool": False, "width": 30}]
+    "flags",
+    [
+        {"fire_reset": True},
+        {"stack_padding": "repeat"},
+        {"stack_padding": "zero", "frame_skip": "1"},
+        {"max_pool": False, "width": 30},
+    ],
 )
 def test_both_paths_give_the_same_steps(flags):
     """Videos are played on the gymnasium path by a policy that learnt on the native one."""

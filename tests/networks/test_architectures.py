@@ -8,7 +8,7 @@ from a3c_ps.config.resolve import resolve
 from a3c_ps.envs.base import DiscreteActions, EnvSpec
 from a3c_ps.networks.actor_critic import Policy
 from a3c_ps.networks.config import ARCHITECTURES
-from a3c_ps.networks.layers import input_statistics
+from a3c_ps.networks.inputs import input_statistics
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 import numpy as np
 from inprocess import Solo
 with tf.device("/device:CPU:1"):
-    solo = Solo("toys:Match-v0", 600, lstm=True).train()
+    solo = Solo("toys:Match-v0", 192, lstm=True).train()
     policy = solo.agent.policy
     output = policy.forward(np.zeros((1, 1, 3), "float32"), policy.initial_state(1))
 assert {w.device[-5:] for w in [*policy.weights.trainable, output]} == {"CPU:1"}

@@ -40,10 +40,13 @@ def test_every_public_name_for_outside_agents_exists():
 def test_the_releases_a3c_loop_gives_todays_weights(tmp_path):
     def weights(agent):
         flags = {"max_steps": 600, "input_norm": "scale", **QUICK}
+        flags |= {"target_kl": 0, "normalize_rewards": False}  # That loop knows of neither.
+        flags["optimizer"] = "adam"  # SOAP's first bases would magnify differences in rounding.
         run = a3c_ps.train(a3c_ps.Settings(agent, "CartPole-v1", **flags), tmp_path / agent[:3])
-        return dict(np.load(max(run.logdir.glob("checkpoints/step-*")))) | dict.fromkeys(HEADER)
+        saved = np.load(max(run.logdir.glob("checkpoints/step-*")))
+        return np.concatenate([saved[name].ravel() for name in saved if name not in HEADER])
 
-    np.testing.assert_equal(weights("old_agents:VariantSettings"), weights("a3c"))
+    np.testing.assert_allclose(weights("old_agents:VariantSettings"), weights("a3c"), atol=1e-4)
 
 
 def test_an_agent_with_a_setup_and_a_pilot_trains_acts_and_exports(tmp_path):

@@ -69,7 +69,7 @@ def test_a_new_chief_takes_up_the_live_state_and_does_not_reset(lab):
     assert len(lab.events("load")) == 1
     last = lab.checkpoint()
     # The optimizer counts for itself. A push in flight may be in one count and not the other.
-    assert last.tensors["slots/policy/adam_updates"] == pytest.approx(last.progress.updates, abs=2)
+    assert last.tensors["slots/policy/soap_updates"] == pytest.approx(last.progress.updates, abs=2)
     assert last.progress.steps == 20 * last.progress.updates
 
 

@@ -102,6 +102,43 @@ class Table(Plain):
 
 
 @registered
+class Units(Plain):
+    """Its rewards and its feature are in any units."""
+
+    observation_space = spaces.Box(0, np.inf, (1,), np.float32)
+
+    def __init__(self, reward=1, feature=1):
+        self.reward, self.feature = reward, feature
+
+    def show(self):
+        return self.feature * super().show()
+
+    def pay(self, action):
+        return self.reward * super().pay(action)
+
+
+@registered
+class LateFeature(Plain):
+    """Six doors come first, which only a trained player passes. The best is 16, and blind 9.3.
+
+    After them a gauge, which read 0 until then, shows the cue as 100, 200 or 300.
+    """
+
+    observation_space = spaces.Box(0, 300, (2,), np.float32)
+    action_space = spaces.Discrete(6)
+
+    def show(self):
+        is_late = self.round >= 6
+        return np.float32([is_late, is_late * 100 * (self.cue + 1)])
+
+    def step(self, action):
+        at_door = self.round < 6
+        reward = float(action == 5) if at_door else self.pay(action)
+        self.round += 1
+        return self.deal(), reward, self.round == 16 or (at_door and not reward), False, {}
+
+
+@registered
 class WholeBox(Plain):
     """Declares whole numbers, and gives fractions."""
 

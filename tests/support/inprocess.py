@@ -54,7 +54,7 @@ class Solo:
         self.agent = create_agent(self.settings)
         self.random = np.random.default_rng(self.settings.seed)
         control = Control(LocalBackend(), "worker-0")
-        self.store = Store(control, self.agent.layout())
+        self.store = Store(control, self.agent.whole_layout())
         self.first = self.agent.first_tensors(self.random)
         control.mark(Phase.LOADING, 1)
         self.store.write(self.first)

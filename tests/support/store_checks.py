@@ -9,6 +9,7 @@ from a3c_ps.config.settings import OptimizerSettings
 from a3c_ps.ps.backends import LocalBackend, RemoteBackend
 from a3c_ps.ps.control import Control, Phase
 from a3c_ps.ps.layout import Group, Layout
+from a3c_ps.ps.soap import Soap
 from a3c_ps.ps.store import Store
 from a3c_ps.tf_compat import why_closed
 
@@ -68,6 +69,22 @@ def check_updates(backend):
             np.testing.assert_allclose(weights, reference(group.optimizer, first, pushes), 1e-4)
     reply = control.report()
     assert (reply.updates, reply.steps) == (18, 90)
+    check_soap(control)
+
+
+def check_soap(control):
+    """A shard's edge cuts the kernel. The momentum moves to a store with one shard."""
+    store, group, expected = filled(control, "soap", "soap")
+    moved, _, _ = filled(Control(LocalBackend(), "worker-0"), "soap", "soap")
+    momentum = 0
+    for each in (store, moved):
+        soap = Soap(SHAPES, group.optimizer)  # A new worker's statistics start afresh.
+        for push in np.random.default_rng(0).normal(size=(3, 1, 11)).astype(np.float32):
+            weights, _ = each.groups["soap"].push(push, RATE, 0, "")
+            momentum = 0.8 * momentum + 0.2 * soap.step(push[0])
+            expected = expected - RATE * momentum
+        np.testing.assert_allclose(weights, expected, atol=1e-6)
+        moved.write(store.read())
 
 
 def check_half_wire(backend):

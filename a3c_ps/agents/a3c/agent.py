@@ -1,6 +1,7 @@
 """A3C's worker (Mnih et al. 2016): it plays a rollout, and pushes its gradient to the ps."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import tensorflow as tf
@@ -8,6 +9,7 @@ import tensorflow as tf
 from a3c_ps.agents.a3c.config import A3CSettings
 from a3c_ps.agents.actor_critic import Actor, ActorCriticAgent, Rollout
 from a3c_ps.agents.interface import WorkerContext
+from a3c_ps.agents.scales import StepSize
 from a3c_ps.networks.actor_critic import ActivationCache, Policy, PolicyOutput, merge_time
 from a3c_ps.ps.layout import POLICY, Group
 from a3c_ps.rl import losses
@@ -17,6 +19,7 @@ from a3c_ps.rl.returns import Estimates, generalized_advantages, standardize, vt
 from a3c_ps.tf_compat import Compiled, as_array
 
 _METRICS = ("policy_loss", "value_loss", "entropy")
+_MEASURE_KL_EVERY = 4  # Updates. It takes a forward pass.
 
 
 class A3C(ActorCriticAgent[A3CSettings]):
@@ -30,9 +33,13 @@ class A3C(ActorCriticAgent[A3CSettings]):
         settings = self.settings
         envs, policy = self.start_worker(worker)
         learner = Learner(settings, policy)
-        actor = Actor(settings, envs, policy, worker, act=learner.act)
-        while worker.keep_going():
+        actor = Actor(settings, envs, policy, worker, act=learner.act if learner.records else None)
+        step_size = StepSize(worker, settings.workers or 1)
+        for update in itertools.count():
+            if not worker.keep_going():
+                break
             scheduled = worker.scheduled()
+            scheduled["learning_rate"] *= step_size.factor
             for _ in range(settings.rollouts_per_update):
                 rollout = actor.unroll(settings.t_max, settings.cut_rollouts)
                 if settings.vtrace:  # The gradient is then fresh, and only the actions are stale.
@@ -43,6 +50,10 @@ class A3C(ActorCriticAgent[A3CSettings]):
             )
             worker.record_metrics(scheduled | {"gradient_norm": norm})
             policy.weights.load(worker.push(POLICY, gradients, scheduled["learning_rate"]))
+            if scheduled["target_kl"] and update % _MEASURE_KL_EVERY == 0:
+                kl = learner.approximate_kl(rollout)
+                worker.record_metrics({"divergence": kl})
+                step_size.steer(kl, scheduled["target_kl"])
         envs.close()
 
 
@@ -60,9 +71,9 @@ class Learner:
         # Recording gains nothing on a small network. For one environment it is slow, since it
         # does not pad the batch as `tf_compat.forward` does.
         worth_it = policy.model.spec.is_image and settings.envs_per_worker > 1
-        self._records = settings.reuse_activations and worth_it and not settings.vtrace
+        self.records = settings.reuse_activations and worth_it and not settings.vtrace
         self._activations: list[list[tf.Tensor]] = []  # By step, then by layer.
-        recorded = policy.recorded_signature() if self._records else []
+        recorded = policy.recorded_signature() if self.records else []
         self._gradients = Compiled(
             self._gradients_op, *seen, rows, rows, tf.TensorSpec(()), *recorded
         )
@@ -70,7 +81,7 @@ class Learner:
 
     def act(self, observations: np.ndarray, state: np.ndarray) -> PolicyOutput:
         """Runs the policy for the actor, and keeps the activations if the gradient reuses them."""
-        if not self._records:
+        if not self.records:
             return self._policy(observations, state)
         output, activations = self._policy.recording(observations, state)
         self._activations.append(activations)
@@ -95,6 +106,11 @@ class Learner:
         total, self._total = self._total, None
         assert total is not None
         return total
+
+    def approximate_kl(self, rollout: Rollout) -> float:
+        """Estimates KL(the policy that acted || the local copy) as the mean of r - 1 - log r."""
+        ratios = self._review(*_seen(rollout), rollout.outputs).numpy()[0].clip(1e-30, 1e30)
+        return float(np.mean(ratios - 1 - np.log(ratios)))
 
     def _estimate(self, rollout: Rollout) -> Estimates:
         settings = self._settings
@@ -161,7 +177,10 @@ class Learner:
         )
         value_loss = losses.value_loss(values, merge_time(targets))
         entropy = policy.entropy()
-        parts = [policy_loss - entropy_cost * entropy, settings.value_cost * value_loss]
+        bounded = (
+            losses.bounded_value_loss(value_loss) if settings.normalize_rewards else value_loss
+        )
+        parts = [policy_loss - entropy_cost * entropy, settings.value_cost * bounded]
         if not settings.separate_optimizers:
             parts = [tf.add_n(parts)]
         if settings.loss_reduction == "sum":

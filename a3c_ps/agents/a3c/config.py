@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from a3c_ps.agents.config import CLIPPED, UNCLIPPED, VECTOR_DEFAULTS, ActorCriticSettings
+from a3c_ps.agents.config import ATARI_SCALES, RUNNING_SCALES, VECTOR_DEFAULTS, ActorCriticSettings
 from a3c_ps.config.fields import COMMON_ALIASES, AliasTable, renamed_flags, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Size
 from a3c_ps.config.settings import Preset
@@ -30,7 +30,15 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "adam_beta2": 0.99,
     "optimizer_epsilon": 1e-7,
 }
-_DEFAULT_VECTOR = VECTOR_DEFAULTS | {"envs_per_worker": 16, "t_max": 16, "entropy_cost": 0.002}
+_DEFAULT_VECTOR = VECTOR_DEFAULTS | {
+    "envs_per_worker": 8,
+    "t_max": 8,
+    "entropy_cost": 0.001,
+    "learning_rate": 5e-3,
+    "soap_momentum": 0.5,
+    "soap_decay": 0.99,
+    "target_kl": 0.005,
+}
 _REFERENCE: dict[str, Any] = {
     "envs_per_worker": 1,
     "t_max": 5,
@@ -97,7 +105,10 @@ class A3CSettings(ActorCriticSettings):
     aliases = A3C_ALIASES
     presets: ClassVar = {
         "default": Preset(
-            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | UNCLIPPED, atari=CLIPPED
+            always={"rewind_schedules": True},
+            vector=_DEFAULT_VECTOR,
+            pixels=_DEFAULT_PIXELS | RUNNING_SCALES,
+            atari=ATARI_SCALES,
         ),
         "reference": Preset(
             env="Breakout-v0", always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI

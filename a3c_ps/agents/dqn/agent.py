@@ -18,14 +18,16 @@ from a3c_ps.agents.dqn.targets import (
     percentile_rank,
 )
 from a3c_ps.agents.dqn.tasks import group_name
-from a3c_ps.agents.gym_agent import GymAgent, first_constants, random_observations
+from a3c_ps.agents.gym_agent import GymAgent, measured_tensors, random_observations
 from a3c_ps.agents.interface import InferenceGraph, InferencePolicy, WorkerContext
+from a3c_ps.agents.scales import Scales, scale_sums
 from a3c_ps.envs.base import EnvBatch, EnvSpec, EpisodeTracker, RewardMonitor
 from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.ps.layout import (
     CONSTANTS,
     Group,
     Layout,
+    Sums,
     Tensors,
     member_name,
     member_versions,
@@ -76,13 +78,19 @@ class DQN(GymAgent[DQNSettings]):
             return Layout(groups, constants, mailboxes=mailboxes)
         return Layout({}, constants, ensembles=groups, mailboxes=mailboxes)
 
+    def sums(self) -> dict[str, Sums]:
+        sums: dict[str, Sums] = {}
+        for model in self.models.values():
+            sums |= scale_sums(model.settings, model.spec, f"{model.name}/")
+        return sums
+
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         settings = self.settings
         base_seed = int(random.integers(2**62))
         tensors: Tensors = {}
         for model in self.models.values():
-            constants = first_constants(model.settings, model.network.weights, random)
-            tensors |= prefixed(f"{CONSTANTS}{model.name}/", constants)
+            weights = model.network.weights
+            tensors |= measured_tensors(model.settings, weights, random, f"{model.name}/")
         for index in range(settings.workers or 1):
             model = self.models[settings.task_of(index)]
             name = model.name
@@ -101,7 +109,7 @@ class DQN(GymAgent[DQNSettings]):
         model = self.models[self.settings.task_of(worker.index)]
         online, spec = model.network, model.spec
         constants = under(f"{model.name}/", worker.constants())
-        online.weights.write(constants)
+        scales = Scales(model.settings, spec, worker, settings.discount, f"{model.name}/")
         target = TargetNetworks(settings, spec)
         kind = SharedLearner if settings.mode == "shared" else EnsembleMember
         learner = kind(settings, online, model.name, model.group, worker)
@@ -112,7 +120,9 @@ class DQN(GymAgent[DQNSettings]):
         on_target = settings.act_on_target
         if on_target is None:
             on_target = settings.mode == "ensemble"
-        actor = Actor(settings, envs, target if on_target else online, target, replay, worker)
+        actor = Actor(
+            settings, envs, target if on_target else online, target, replay, worker, scales
+        )
         exchange = EpisodeExchange(settings, replay, model.mailbox, worker)
         steps_ahead = 0  # Steps not yet learnt from.
         target_age = settings.target_update  # In updates. The first round loads the targets.
@@ -120,6 +130,8 @@ class DQN(GymAgent[DQNSettings]):
             scheduled = worker.scheduled()
             # While it warms up, a worker keeps in step with those that learn.
             if target_age >= settings.target_update or learner.is_idle:
+                constants |= scales.new_input_statistics()
+                online.weights.write(constants)
                 target.load(constants, learner.target_weights())
                 exchange.trade()
                 target_age = 0
@@ -127,7 +139,10 @@ class DQN(GymAgent[DQNSettings]):
             if actor.is_warm and replay.size:
                 steps_ahead += settings.t_max * envs.count
                 updates, steps_ahead = divmod(steps_ahead, settings.steps_per_update)
-                for batch in draw_batches(settings, replay, target, online, updates, worker.random):
+                factor = scales.reward_factor()
+                for batch in draw_batches(
+                    settings, replay, target, online, updates, worker.random, factor
+                ):
                     worker.record_metrics(learner.learn(batch, scheduled["learning_rate"]))
                 target_age += updates
             # "frozen_networks" counts the target networks.
@@ -163,8 +178,10 @@ class Actor:
         target: QFunction,
         replay: Replay,
         worker: WorkerContext,
+        scales: Scales,
     ) -> None:
         self._settings = settings
+        self._scales = scales
         self._envs = envs
         self._acting = acting
         self._target = target
@@ -181,7 +198,8 @@ class Actor:
     def play(self, length: int, epsilon: float) -> list[np.ndarray]:
         """Plays `length` steps, and returns the replay's ids of each episode that ended."""
         settings, envs = self._settings, self._envs
-        episodes, rewards = [], []
+        episodes, rewards, seen = [], [], []
+        factor = self._scales.reward_factor()
         for _ in range(length):
             chances = np.where(self._is_first & settings.random_first_action, 1, epsilon)
             actions = epsilon_greedy(
@@ -191,6 +209,7 @@ class Actor:
             self._worker.record_steps(envs.count, self._tracker.add(step).values())
             terminal = step.terminal(settings)
             rewards.append(step.rewards)
+            seen.append((self._observations, step.clipped_rewards(settings), terminal | step.ended))
             episodes += self._replay.add(
                 actions[:, 0],
                 step.clipped_rewards(settings) * settings.reward_scale,
@@ -198,12 +217,13 @@ class Actor:
                 step.ended,
                 step.observations,
                 step.final_observations,
-                lambda observations: self._target(observations).max(axis=1),
+                lambda observations: self._target(observations).max(axis=1) / factor,
             )
             self._observations = step.observations
             self._is_first = terminal | step.ended
             self._steps += envs.count
         self._worker.record_metrics(self._rewards.add(rewards))
+        self._scales.observe(*map(np.stack, zip(*seen, strict=True)))
         self.is_warm = self.is_warm or self._has_warmed_up()
         return episodes
 

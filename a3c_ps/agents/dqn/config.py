@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from a3c_ps.agents.config import CLIPPED, FRAME_FLAGS, UNCLIPPED
+from a3c_ps.agents.config import ATARI_SCALES, FRAME_FLAGS, RUNNING_SCALES
 from a3c_ps.agents.dqn.tasks import PerWorkerSettings
 from a3c_ps.config.fields import (
     GPUS_ADVICE,
@@ -75,12 +75,10 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "epsilon_schedule": "0:1,0.05:0.01",
     "max_steps": 1_000_000,
 }
-_DEFAULT_VECTOR: dict[str, Any] = {
+_DEFAULT_VECTOR: dict[str, Any] = RUNNING_SCALES | {
     "dense_sizes": "128,128",
     "dense_activation": "relu",
     "layer_norm": True,
-    "clip_rewards": False,
-    "reward_scale": 0.05,
     "discount": 0.995,
     "t_max": 4,
     "replay_size": 50_000,
@@ -166,7 +164,7 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     aliases = DQN_ALIASES
     presets: ClassVar = {
         "default": Preset(
-            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | UNCLIPPED, atari=CLIPPED
+            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | RUNNING_SCALES, atari=ATARI_SCALES
         ),
         "reference": Preset(
             env="breakout", always=_REFERENCE, pixels={"network": "nature"}, atari=_REFERENCE_ATARI

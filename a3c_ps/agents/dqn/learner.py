@@ -14,6 +14,7 @@ from a3c_ps.agents.interface import WorkerContext
 from a3c_ps.config.settings import OptimizerSettings
 from a3c_ps.networks.layers import assign_flat
 from a3c_ps.ps.layout import SLOTS, Group, State, first_state
+from a3c_ps.ps.soap import Soap
 from a3c_ps.ps.store import apply_gradient, require_finite
 from a3c_ps.rl import losses
 from a3c_ps.rl.gradients import clip_by_norm, clip_by_norm_op
@@ -198,6 +199,9 @@ class LocalOptimizer:
         slots = [
             [tf.Variable(tf.zeros_like(w)) for w in weights] for _ in SLOTS[settings.optimizer]
         ]
+        self._soap = None
+        if settings.optimizer == "soap":
+            self._soap = Soap({str(i): tuple(w.shape) for i, w in enumerate(weights)}, settings)
         self._rows = [list(weights), *slots]
         self._updates = tf.Variable(0, dtype=tf.int64)
         self._read = Compiled(self._read_op)
@@ -207,6 +211,11 @@ class LocalOptimizer:
     def apply_op(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> tf.Tensor:
         """Clips and applies the gradients. Returns their norm from before."""
         gradients, norm = clip_by_norm_op(gradients, self._settings.clip_norm)
+        if self._soap:
+            flat = tf.concat([tf.reshape(each, [-1]) for each in gradients], axis=0)
+            step = tf.numpy_function(self._soap.step, [flat], tf.float32)
+            parts = tf.split(step, [weight.shape.num_elements() for weight in self._rows[0]])
+            gradients = [tf.reshape(p, w.shape) for p, w in zip(parts, self._rows[0], strict=True)]
         updates = self._updates.assign_add(1)
         for gradient, weight, *slots in zip(gradients, *self._rows, strict=True):
             apply_gradient(self._settings, weight, slots, gradient, learning_rate, updates)

@@ -14,7 +14,8 @@ from a3c_ps.agents.dqn.config import DQNSettings
 from a3c_ps.agents.dqn.replay import MultiStep, Replay
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.config import NetworkSettings
-from a3c_ps.networks.layers import Initializers, Normalize, Weights, torso_layers
+from a3c_ps.networks.inputs import Normalize
+from a3c_ps.networks.layers import Initializers, Weights, torso_layers
 from a3c_ps.networks.parts import mask_outputs
 from a3c_ps.ps.layout import Tensors
 from a3c_ps.tf_compat import Compiled, forward
@@ -66,8 +67,8 @@ class TargetNetworks:
     def load(self, constants: Tensors, members: Sequence[np.ndarray]) -> None:
         while len(self.networks) < len(members):
             self.networks.append(QNetwork(self._settings, self._spec))
-            self.networks[-1].weights.write(constants)
         for network, weights in zip(self.networks, members, strict=False):
+            network.weights.write(constants)
             network.weights.load(weights)
         self.count = len(members)
 
@@ -118,13 +119,20 @@ def draw_batches(
     online: QFunction,
     count: int,
     random: np.random.Generator,
+    reward_factor: float = 1.0,
 ) -> Iterator[Batch]:
-    """Yields `count` batches, each drawn uniformly from the replay."""
+    """Yields `count` batches, each drawn uniformly from the replay.
+
+    Q values are in units of the replay's rewards times `reward_factor`, which may change.
+    """
     together = 1 if settings.double_q else max(1, _SAMPLES_AT_ONCE // settings.batch_size)
     for done in range(0, count, together):
         parts = min(together, count - done)
         ids = replay.sample(parts * settings.batch_size, random)
-        whole = batch_of(settings, replay, target, online, ids, random)
+        observations, actions, *values = batch_of(
+            settings, replay, lambda seen: target(seen) / reward_factor, online, ids, random
+        )
+        whole = (observations, actions, *(each * reward_factor for each in values))
         yield from map(Batch._make, zip(*(np.split(each, parts) for each in whole), strict=True))
 
 

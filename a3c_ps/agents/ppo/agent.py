@@ -4,6 +4,7 @@ It plays a rollout, turns it into batches, and pushes each batch's gradient to t
 """
 
 import dataclasses
+import statistics
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +13,7 @@ from a3c_ps.agents.actor_critic import Actor, ActorCriticAgent
 from a3c_ps.agents.interface import WorkerContext
 from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.agents.ppo.samplers import Batch, Samples, make_sampler
+from a3c_ps.agents.scales import StepSize
 from a3c_ps.envs.base import DiscreteActions
 from a3c_ps.networks.actor_critic import Policy, merge_time
 from a3c_ps.ps.layout import POLICY, Group
@@ -35,7 +37,9 @@ class PPO(ActorCriticAgent[PPOSettings]):
     def work(self, worker: WorkerContext) -> None:
         settings = self.settings
         envs, policy = self.start_worker(worker)
-        actor = Actor(settings, envs, policy, worker, self._exploration_offsets())
+        offsets = self._exploration_offsets()
+        actor = Actor(settings, envs, policy, worker, offsets)
+        step_size = StepSize(worker, settings.workers or 1)
         sampler = make_sampler(settings, worker.random)
         average = None
         if settings.trust_region:
@@ -44,18 +48,25 @@ class PPO(ActorCriticAgent[PPOSettings]):
         learner = Learner(settings, policy, average)
         while worker.keep_going():
             rollout = actor.unroll(settings.t_max)
+            kls = []
             for number, batch in enumerate(sampler.batches(rollout)):
                 if number > 0 and not worker.keep_going():
                     break
                 if number == 0 and average:  # It moves slowly, so once per rollout will do.
                     average.weights.load(worker.pull_average(POLICY))
                 scheduled = worker.scheduled()
+                scheduled["learning_rate"] *= step_size.factor
                 gradient, metrics = learner.gradient(
                     batch, scheduled["entropy_cost"], scheduled["clip_range"]
                 )
                 gradient, norm = learner.clip(gradient)
                 worker.record_metrics(metrics | {"gradient_norm": norm} | scheduled)
                 policy.weights.load(worker.push(POLICY, gradient[None], scheduled["learning_rate"]))
+                kls.append(metrics["divergence"])
+            # With offsets, the KL would measure them and not the learning.
+            if kls and not (offsets and offsets.take_was_active()):
+                last_epoch = kls[-max(1, len(kls) // settings.update_epochs) :]
+                step_size.steer(statistics.fmean(last_epoch), scheduled["target_kl"])
         envs.close()
 
     def _exploration_offsets(self) -> "ExplorationOffsets | None":
@@ -140,7 +151,10 @@ class Learner:
         else:
             value_loss = losses.value_loss(values, old.targets)
         entropy = distribution(space, outputs, settings.entropy_epsilon).entropy()
-        loss = policy_loss + settings.value_cost * old.weights * value_loss - entropy_cost * entropy
+        bounded = (
+            losses.bounded_value_loss(value_loss) if settings.normalize_rewards else value_loss
+        )
+        loss = policy_loss + settings.value_cost * old.weights * bounded - entropy_cost * entropy
         gradient = weights.flatten(tf.gradients(tf.reduce_mean(loss), weights.trainable))
         # An estimate of KL(the policy that acted || this one): r - 1 - log r, for the ratio r.
         approximate_kl = tf.math.expm1(surrogate.log_ratio) - surrogate.log_ratio
@@ -170,6 +184,12 @@ class ExplorationOffsets:
         self._steps_without_reward = 0
         self._steps_left = 0
         self._offsets: np.ndarray | None = None
+        self._was_active = False
+
+    def take_was_active(self) -> bool:
+        """Tells whether any offsets were added since the last call."""
+        was_active, self._was_active = self._was_active, False
+        return was_active
 
     def apply(self, logits: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Returns the [B, A] logits to act on."""
@@ -180,7 +200,7 @@ class ExplorationOffsets:
         if self._offsets is not None:
             kept = random.random((len(logits), 1)) >= 1 / self._steps
             fresh = np.where(kept, self._offsets, fresh)
-        self._offsets = fresh
+        self._offsets, self._was_active = fresh, True
         return np.asarray(logits + fresh)
 
     def observe(self, rewards: np.ndarray) -> None:

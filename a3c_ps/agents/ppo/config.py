@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from a3c_ps.agents.config import CLIPPED, UNCLIPPED, VECTOR_DEFAULTS, ActorCriticSettings
+from a3c_ps.agents.config import ATARI_SCALES, RUNNING_SCALES, VECTOR_DEFAULTS, ActorCriticSettings
 from a3c_ps.config.fields import COMMON_ALIASES, AliasTable, RemovedFlag, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Size
-from a3c_ps.config.settings import Preset, schedule_points
+from a3c_ps.config.settings import EnvKind, Preset, schedule_points
 from a3c_ps.errors import UsageError
 from a3c_ps.progressive.config import PROGRESSIVE_ALIASES, PROGRESSIVE_NETWORK, PROGRESSIVE_TORSO
 
@@ -36,6 +37,23 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "optimizer_epsilon": 1e-7,
 }
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
+    "envs_per_worker": 8,
+    "t_max": 128,
+    "update_epochs": 6,
+    "batch_size": 256,
+    "standardize_advantages": True,
+    "clip_value": False,
+    "entropy_cost": 0.003,
+    "target_kl": 0.05,
+}
+_PROGRESSIVE_VECTOR: dict[str, Any] = {
+    "shared_torso": False,
+    "lstm_size": 64,
+    "clip_rewards": False,
+    "reward_scale": 0.1,
+    "learning_rate": 2e-3,
+    "learning_rate_schedule": "0:1,1:0.1",
+    "max_steps": 500_000,
     "t_max": 64,
     "update_epochs": 6,
     "batch_size": 256,
@@ -87,13 +105,16 @@ class PPOSettings(ActorCriticSettings):
     aliases = PPO_ALIASES
     presets: ClassVar = {
         "default": Preset(
-            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | UNCLIPPED, atari=CLIPPED
+            always={"rewind_schedules": True},
+            vector=_DEFAULT_VECTOR,
+            pixels=_DEFAULT_PIXELS | RUNNING_SCALES,
+            atari=ATARI_SCALES,
         ),
         "reference": Preset(always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI),
         # The original trains with A3C, so only its network carries over.
         "progressive_reference": Preset(
             env="Breakout-v0",
-            vector=_DEFAULT_VECTOR | PROGRESSIVE_NETWORK,
+            vector=_PROGRESSIVE_VECTOR | PROGRESSIVE_NETWORK,
             pixels=_DEFAULT_PIXELS | PROGRESSIVE_NETWORK | PROGRESSIVE_TORSO,
         ),
     }
@@ -165,6 +186,13 @@ class PPOSettings(ActorCriticSettings):
             raise UsageError(
                 f"--queue_size={self.queue_size} must be at least --batch_size={self.batch_size}."
             )
+
+    @classmethod
+    def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
+        implied = super().implied_values(given, kind)
+        if given.get("sampling", "rollout") != "rollout":  # The KL would measure the samples' age.
+            implied["target_kl"] = 0.0
+        return implied
 
     def why_no_updates(self) -> str:
         if self.sampling == "episode":

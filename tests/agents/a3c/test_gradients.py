@@ -22,7 +22,7 @@ def test_accumulated_and_separate_gradients_add_up():
     close = {"atol": 1e-5, "rtol": 1e-4}
     both = gradient(rollouts, rollouts_per_update=2)
     np.testing.assert_allclose(both, (first + second) / 2, **close)
-    np.testing.assert_allclose(gradient(rollouts[:1], loss_reduction="sum"), first * 64, **close)
+    np.testing.assert_allclose(gradient(rollouts[:1], loss_reduction="sum"), first * 32, **close)
     apart = gradient(rollouts[:1], separate_optimizers=True)
     assert len(apart) == 2
     np.testing.assert_allclose(apart.sum(axis=0), first[0], **close)
@@ -44,6 +44,7 @@ def test_reused_activations_give_the_same_gradient(tmp_path, given):
 
 def test_the_loop_accumulates_clips_and_follows_its_schedules():
     flags = {"envs_per_worker": 2, "t_max": 5, "rollouts_per_update": 2, "clip_norm": 1e-3}
+    flags["target_kl"] = 0
     schedules = {"learning_rate_schedule": "linear", "entropy_schedule": "0:1,0.5:0"}
     solo = Solo("toys:Match-v0", 80, learning_rate=0.4, entropy_cost=0.2, **flags, **schedules)
     pushes = [metrics for metrics in solo.train().metrics if "learning_rate" in metrics]

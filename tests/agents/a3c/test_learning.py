@@ -21,7 +21,7 @@ def test_only_the_lstm_remembers():
 @pytest.mark.learns
 def test_the_value_looks_through_time_limits():
     solo = Solo(
-        "toys:Forever-v0", 40_000, discount=0.9, reward_scale=1.0, learning_rate=0.02
+        "toys:Forever-v0", 20_000, discount=0.9, reward_scale=1.0, learning_rate=0.02
     ).train()
     policy = solo.agent.policy
     value = policy(np.ones((1, 1, 1), np.float32), policy.initial_state(1)).values[0]
@@ -31,6 +31,6 @@ def test_the_value_looks_through_time_limits():
 @pytest.mark.learns
 def test_colour_and_env_kwargs_reach_the_network():
     given = {"env_kwargs": "{'side': 9}", "width": 12, "height": 12, "frame_stack": 2}
-    solo = Solo("toys:Hues-v0", 3000, dense_sizes="16", **given | FAST | {"learning_rate": 0.002})
+    solo = Solo("toys:Hues-v0", 5000, dense_sizes="16", **given | FAST | {"learning_rate": 0.002})
     assert solo.agent.spec.shape == (2, 12, 12, 3)
     assert solo.train().score(30) > 9

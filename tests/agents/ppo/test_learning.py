@@ -27,7 +27,7 @@ def test_every_way_to_sample_learns_the_values_of_a_chain(flags):
         "envs_per_worker": 32,
         "update_epochs": 3,
     }
-    steady = {"learning_rate": 0.003, "learning_rate_schedule": "linear", "batch_size": 64}
+    steady = {"learning_rate": 0.01, "learning_rate_schedule": "linear", "batch_size": 64}
     solo = Solo(
         "toys:Chain-v0", 4000, agent="ppo", reward_scale=1.0, **chain | steady | flags
     ).train()

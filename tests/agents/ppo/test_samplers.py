@@ -14,6 +14,7 @@ from a3c_ps.agents.ppo.samplers import RewardWindow, make_sampler
 def test_samples_still_belong_to_their_observations(flags):
     """With unchanged weights, the learner must find every ratio at 1 and every value as it was."""
     shape = {"envs_per_worker": 4, "batch_size": 16, "frame_stack": 3, "update_epochs": 2}
+    shape["running_inputs"] = False  # Its two rollouts would be seen through other statistics.
     solo = Solo("toys:Match-v0", agent="ppo", standardize_advantages=False, **shape, **flags)
     actor, policy = solo.actor()
     policy.weights.load(solo.random.normal(size=solo.pull("policy").size).astype("float32") / 4)

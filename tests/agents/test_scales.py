@@ -1,0 +1,161 @@
+"""Running statistics of inputs and returns, and the step size that follows the KL."""
+
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from inprocess import Solo, saved, settings_for
+from small_dqn import trained
+from toys import Chain
+
+import a3c_ps
+from a3c_ps.agents.scales import Scales, StepSize
+from a3c_ps.networks.numpy_mlp import fastest_forward
+from a3c_ps.rl import losses
+
+QUICK = {
+    "a3c": {"t_max": 4},
+    "ppo": {"t_max": 16, "envs_per_worker": 8, "batch_size": 64, "update_epochs": 2},
+    "dqn": {"warm_up": 100, "steps_per_update": 16, "batch_size": 32, "target_update": 4},
+}
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize("agent", QUICK)
+def test_the_units_of_rewards_and_features_change_nothing(agent):
+    def gradients(reward, feature):
+        units = f"{{'reward': {reward}, 'feature': {feature}}}"
+        solo = Solo("guests:Units-v0", 400, agent=agent, env_kwargs=units, **QUICK[agent])
+        return np.array(solo.train().gradients)
+
+    plain = gradients(1, 1)
+    assert np.abs(plain).max() > 1e-3
+    np.testing.assert_allclose(gradients(2**20, 2**-20), plain, atol=1e-5)
+    np.testing.assert_allclose(gradients(2**-20, 2**20), plain, atol=1e-5)
+
+
+@pytest.mark.learns
+def test_dqns_values_are_in_units_of_the_returns_spread():
+    flags = {"discount": 0.8, "replay_size": 600, "reward_scale": 1.0, "normalize_rewards": True}
+    flags |= {
+        "tightening": True,
+        "learning_rate_schedule": "linear",
+        "epsilon_schedule": "constant",
+    }
+    solo = trained("toys:Chain-v0", 3000, **flags)
+    policy = solo.agent.inference_policy()
+    policy.load(solo.store.read())
+    factor = Scales(solo.settings, solo.agent.models[""].spec, solo, 0.8, "q/").reward_factor()
+    values = policy.values(np.float32(Chain.states[:, None])).max(axis=1)
+    assert factor > 2
+    np.testing.assert_allclose(values / factor, Chain.values(0.8), atol=0.1)
+
+
+def test_flags_imply_the_settings_that_they_need():
+    assert not settings_for("CartPole-v1", reward_scale=0.1).normalize_rewards
+    assert settings_for("CartPole-v1", adam_beta1=0.5).optimizer == "adam"
+    assert settings_for("Pendulum-v1").eval_greedy and not settings_for("CartPole-v1").eval_greedy
+
+
+@pytest.mark.learns
+def test_rich_rewards_are_learnt_from():
+    solo = Solo(
+        "guests:Units-v0", 16_000, agent="ppo", env_kwargs="{'reward': 1e5}", **QUICK["ppo"]
+    )
+    assert solo.train().score(50) > 9e5
+
+
+@pytest.mark.learns
+def test_a_feature_that_appears_late_is_read_in_training_and_afterwards(tmp_path):
+    solo = Solo("guests:LateFeature-v0", 30_000, agent="ppo", **QUICK["ppo"])
+    assert solo.first["constants/input/scale"][1] == 0  # Random play has never seen it.
+    assert solo.train().score(50) > 14
+    run = saved(solo, tmp_path / "run")
+    assert a3c_ps.evaluate(run).mean > 14
+
+
+def test_fine_tuning_keeps_its_sources_torso_and_statistics_but_hides_no_feature(tmp_path):
+    source = Solo("guests:LateFeature-v0", 1, dense_sizes="8").train()
+    run = saved(source, tmp_path / "source")
+    solo = Solo("guests:LateFeature-v0", 1, init_from=run).train()
+    assert solo.settings.dense_sizes == "8"
+    assert source.store.read()["constants/input/scale"].tolist() == [0, 0]
+    assert solo.store.read()["constants/input/scale"].tolist() == [1, 1]
+
+
+def test_workers_merge_their_statistics_and_a_checkpoint_holds_them():
+    solo = Solo("CartPole-v1", agent="ppo", input_norm_steps=4)
+    solo.store.write(solo.first | {"tables/input_moments": np.zeros((3, 4))})
+    first, second = (Scales(solo.settings, solo.agent.spec, solo, 0.5) for _ in range(2))
+    seen = np.random.default_rng(0).normal(100, [1, 2, 3, 0], (2, 3, 1, 1, 4)).astype(np.float32)
+    ends = np.array([[False], [True], [False]])
+    first.observe(seen[0], np.array([[4.0], [4], [1]]), ends)
+    second.observe(seen[1], np.array([[0.0], [2], [8]]), ends)
+    assert second.reward_factor() == pytest.approx(1 / np.std([4, 6, 1, 0, 2, 8]))
+
+    statistics, frames = second.new_input_statistics(), seen.reshape(6, 4)
+    assert statistics["input/mean"] == pytest.approx(frames.mean(axis=0))
+    assert statistics["input/scale"] == pytest.approx([*1 / frames.std(axis=0)[:3], 0], rel=1e-4)
+    assert not second.new_input_statistics()
+
+    tensors, resumed = solo.store.read(), Solo("CartPole-v1", agent="ppo")
+    np.testing.assert_array_equal(tensors["constants/input/scale"], statistics["input/scale"])
+    resumed.store.write(tensors)
+    later = Scales(solo.settings, solo.agent.spec, resumed, 0.5)
+    assert later.reward_factor() == second.reward_factor()
+
+
+def test_a_large_value_error_has_the_gradient_of_an_error_of_one():
+    def slope(error):
+        values = tf.Variable([error, -error])
+        with tf.GradientTape() as tape:
+            loss = losses.bounded_value_loss(losses.value_loss(values, tf.zeros(2)))
+        return tape.gradient(loss, values).numpy().tolist()
+
+    assert slope(1e6) == pytest.approx([2, -2]) and slope(0.25) == [0.5, -0.5]
+
+
+def test_the_step_size_settles_where_the_kl_meets_its_target_and_is_shared():
+    solo = Solo("CartPole-v1", agent="ppo")
+    step_size = StepSize(solo, workers=1)
+    for _ in range(50):
+        step_size.steer(kl=step_size.factor**2, target=0.01)
+    assert StepSize(solo, workers=1).factor == step_size.factor == pytest.approx(0.1, rel=0.01)
+    for kl, factor in ((0, 1), (1e9, 0.01), (math.nan, 0.01)):
+        for _ in range(50):
+            step_size.steer(kl, target=0.01)
+        assert step_size.factor == pytest.approx(factor)
+    step_size.steer(1e9, target=0)
+    assert step_size.factor == 1
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize("agent", ["a3c", "ppo"])
+def test_a_learning_rate_that_is_too_high_is_brought_down_to_the_target(agent):
+    flags = {"learning_rate": 0.03, "learning_rate_schedule": "constant", "target_kl": 0.005}
+    solo = Solo("Pendulum-v1", 6000, agent=agent, **QUICK[agent] | flags).train()
+    kls, rates = (
+        [m[key] for m in solo.metrics if key in m] for key in ("divergence", "learning_rate")
+    )
+    assert rates[0] == 0.03 and rates[-1] < 0.015
+    assert 0.0005 < np.median(kls[len(kls) // 2 :]) < 0.015
+
+
+@pytest.mark.parametrize(
+    ("env", "flags"),
+    [
+        ("Pendulum-v1", {"input_clip": 0.5}),
+        ("CartPole-v1", {"shared_torso": True, "head_size": 8, "dense_activation": "relu"}),
+    ],
+)
+def test_acting_in_numpy_gives_the_networks_outputs(env, flags):
+    solo = Solo(env, **flags)
+    _, policy = solo.agent.start_worker(solo)
+    random = np.random.default_rng(0)
+    policy.weights.load(random.normal(0, 0.2, sum(policy.weights.sizes)).astype(np.float32))
+    inputs = random.normal(size=(5, *solo.agent.spec.shape)).astype(np.float32), np.zeros((5, 0))
+    forward = fastest_forward(policy, solo.settings)
+    assert forward is not policy
+    for ours, theirs in zip(forward(*inputs), policy(*inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
