@@ -285,8 +285,9 @@ class Chief:
     def _fail(self, reason: str) -> NoReturn:
         self._metrics.write_row(status.FAILED, reason)
         self._folder.record("fail", steps=self._progress.steps, reason=reason)
+        log.info("The run failed: %s.", reason)  # Now, since an evaluation may be slow to end.
         self._control.mark(Phase.FAILED, self._generation.id)
-        raise ExitError(GIVE_UP, f"The run failed: {reason}.")
+        raise ExitError(GIVE_UP)
 
     def _finish(self, reason: str) -> NoReturn:
         checkpoint = self._save_paused() or self._save_when_there_is_room()

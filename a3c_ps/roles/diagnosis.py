@@ -59,13 +59,20 @@ class Diagnosis:
             remedy = "Start over with --noclip_rewards --normalize_rewards."
             self._say("clipping", "clipping makes every reward the same", remedy)
         # With equal rewards, there is still something to learn if episodes differ in length.
-        if lasts("reward", is_raw_same and len(set(progress.scores)) < 2, _SAME_REWARD_STEPS):
+        if lasts("reward", is_raw_same and self._scores_never_varied(), _SAME_REWARD_STEPS):
             remedy = "If rewards are rare, shape them, or explore more, as with --pseudo_counts."
             self._say("reward", "every reward is the same", remedy)
         is_stuck = 0 <= means.get("entropy", 1) < _NO_ENTROPY and self._has_not_improved()
         if lasts("entropy", is_stuck, _NO_ENTROPY_STEPS):
             remedy = "Start over with a lower --learning_rate or a higher --entropy_cost."
             self._say("entropy", "the policy's entropy is 0, with no gain in score", remedy)
+
+    def _scores_never_varied(self) -> bool:
+        """A task that has been mastered, such as CartPole, also gives equal scores."""
+        scores = set(self._progress.scores)
+        if not self._is_fresh:
+            return not any(scores)
+        return scores <= {self._first_score}
 
     def _has_not_improved(self) -> bool:
         scores = self._progress.scores

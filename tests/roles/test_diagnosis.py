@@ -46,6 +46,7 @@ def test_each_sign_is_named_once_with_its_remedy(caplog, signs, words):
     [
         {},
         {"means": CONSTANT},  # As on CartPole, where episodes grow longer.
+        {"means": CONSTANT, "score": lambda row: min(100 * row, 500)},  # And then stay at the cap.
         {"means": {"entropy": 0}, "score": lambda row: 3 if row == 0 else 10},  # It has learnt.
         {"means": {"entropy": -3}, "score": lambda row: 1},  # Continuous actions.
         {"updates": 0, "agent": "dqn", "warm_up": 100_000, "replay_size": 100_000},

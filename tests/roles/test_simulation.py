@@ -5,7 +5,8 @@ import types
 import numpy as np
 import pytest
 import simulation
-from simulation import SimulatedControl, ViolationError, simulate
+from simulated_tasks import Shard, SimulatedControl, ViolationError
+from simulation import simulate
 
 from a3c_ps.config.settings import OptimizerSettings
 from a3c_ps.errors import Exit, ReplacedError
@@ -25,6 +26,12 @@ def test_every_schedule_keeps_the_invariants():
     assert {fault for world in worlds for fault in world.faults} == {*simulation.PASSING_FAULTS}
     assert {world.lasting for world in worlds} == {None, *simulation.LASTING_FAULTS}
     assert {world.code for world in worlds} == {Exit.FINISHED, Exit.FAILED}
+
+
+@pytest.mark.parametrize("seed", [424, 448, 2625])
+def test_rare_schedules_keep_the_invariants(seed):
+    """A chief is killed while a failed run ends, or the folder moves while `best` is read."""
+    assert simulate(seed).faults
 
 
 def test_a_seed_gives_one_history():
@@ -98,7 +105,7 @@ def test_the_simulated_ps_answers_as_the_real_one_does():
     )
     backend, shard = (
         LocalBackend(),
-        simulation.Shard(types.SimpleNamespace(pid=1, code=None, frozen=0)),
+        Shard(types.SimpleNamespace(pid=1, code=None, frozen=0)),
     )
     simulated = converse(lambda task: SimulatedControl(world, [shard], task, Heartbeat()))
     assert simulated == converse(lambda task: Control(backend, task))
