@@ -38,6 +38,8 @@ setup(
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
+        "mujoco": ["gymnasium[mujoco]"],
+        "box2d": ["gymnasium[box2d]"],
         "dev": [
             "greenlet",  # Runs the simulated tasks in turn.
             "hypothesis",

@@ -1,0 +1,119 @@
+"""Writes the tables and curves of docs/scores.md from the results of `suites.py`.
+
+python benchmarks/scores.py
+"""
+
+import csv
+import re
+import statistics
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import matplotlib.figure
+import numpy as np
+from suites import RESULTS
+
+from a3c_ps.rundir.files import read_rows
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs/scores.md"
+# The best published PPO, tuned per task. The page names the sources.
+PUBLISHED = {
+    "HalfCheetah-v5": 5819,
+    "Hopper-v5": 2410,
+    "Walker2d-v5": 3479,
+    "Humanoid-v5": 716,
+    "LunarLander-v3": 242,
+}
+Runs = dict[str, list[dict[str, Any]]]
+
+
+def runs_of(*suites: str) -> Runs:
+    runs: Runs = {}
+    for suite in suites:
+        for row in read_rows(RESULTS / f"{suite}.jsonl"):
+            runs.setdefault(row["env"], []).append(row | {"mean": statistics.fmean(row["scores"])})
+    return runs
+
+
+def table(heading: str, rows: Iterable[Iterable[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    if not lines:
+        return "This suite has no results yet."
+    return "\n".join([f"| {heading} |", "|---" * (heading.count("|") + 1) + "|", *lines])
+
+
+def by_seed(runs: list[dict[str, Any]], key: str) -> list[str]:
+    """Returns two cells: each seed's number, and their median."""
+    numbers = [run[key] for run in runs]
+    return ["; ".join(f"{each:,.0f}" for each in numbers), f"{statistics.median(numbers):,.0f}"]
+
+
+def control_table(runs: Runs) -> str:
+    rows = []
+    for env, own in runs.items():
+        published = f"{PUBLISHED[env]:,}" if env in PUBLISHED else ""
+        rows.append(
+            [f"`{env}`", f"{round(own[0]['steps'], -4):,}", *by_seed(own, "mean"), published]
+        )
+    return table("Task | Steps | Score, by seed | Median | Published PPO, 1M steps", rows)
+
+
+def atari_table(runs: Runs) -> str:
+    rows, shares = [], []
+    with (HERE / "published_atari.csv").open(newline="") as file:
+        for game in csv.DictReader(file):
+            for run in runs.get(f"{game['game']}NoFrameskip-v4", []):
+                scores = np.array([run["mean"], game["ppo_500k"], game["rainbow_500k"]], float)
+                random, human = float(game["random"]), float(game["human"])
+                shares.append((scores - random) / (human - random))
+                cells = [f"{s:,.1f} ({h:.0%})" for s, h in zip(scores, shares[-1], strict=True)]
+                rows.append([game["game"], *cells])
+    if shares:
+        rows.append(["Median", *(f"{share:.0%}" for share in np.median(shares, axis=0))])
+    rows += [["Pong, sticky", f"{run['mean']:.1f}", "", ""] for run in runs.get("ALE/Pong-v5", [])]
+    return table("Game | Score (human-normalised) | Published PPO | Published Rainbow", rows)
+
+
+def time_table() -> str:
+    rows = []
+    for suite, name in (
+        ("cheetah", "HalfCheetah to 3,000"),
+        ("cheetah_sb3", "The same, Stable-Baselines3"),
+        ("pong", "Pong to +18"),
+    ):
+        for own in runs_of(suite).values():
+            rows.append([name, *by_seed(own, "steps"), *by_seed(own, "seconds")])
+    return table("Goal | Steps, by seed | Median | Seconds, by seed | Median", rows)
+
+
+def draw(runs: Runs, path: Path) -> None:
+    lines = -(-len(runs) // 4)
+    figure = matplotlib.figure.Figure(figsize=(11, 2.4 * lines), layout="constrained")
+    for place, (env, own) in enumerate(runs.items(), start=1):
+        axes = figure.add_subplot(lines, 4, place, title=env)
+        for run in own:
+            steps, scores = np.transpose(run["curve"])
+            axes.plot(steps / 1e3, scores, linewidth=1.2)
+        if env in PUBLISHED:
+            axes.axhline(PUBLISHED[env], color="grey", linestyle=":")
+    figure.supxlabel("thousand steps", fontsize="medium")
+    figure.supylabel("score in training", fontsize="medium")
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    control, atari = runs_of("mujoco", "classic"), runs_of("atari")
+    tables = {"control": control_table(control), "atari": atari_table(atari), "time": time_table()}
+    text = PAGE.read_text()
+    for name, rows in tables.items():
+        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{rows}\n\2", text)
+    PAGE.write_text(text)
+    for name, runs in (("control", control), ("atari", atari)):
+        if runs:
+            draw(runs, PAGE.with_name(f"scores-{name}.png"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""Trains PPO with its defaults on a suite of tasks, on a cluster with two workers, and scores it.
+
+    python benchmarks/suites.py classic|mujoco|atari|pong|cheetah --out=runs/suites
+
+Each result is added to benchmarks/results/SUITE.jsonl as it comes, and a task that is there already
+is skipped. Stop it at any time: the same command resumes. `scores.py` makes the docs' tables.
+"""
+
+import argparse
+import json
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from common import A3C_PS, launched
+
+from a3c_ps.rundir.checkpoints import Checkpoints, read_checkpoint
+from a3c_ps.rundir.files import append_rows, read_rows
+
+RESULTS = Path(__file__).parent / "results"
+GAMES = "Pong Breakout Boxing Freeway Assault Kangaroo RoadRunner KungFuMaster Gopher Alien"
+_CURVE_POINTS = 20
+
+
+class Suite(NamedTuple):
+    envs: list[str]
+    seeds: int
+    steps: int
+    episodes: int  # In an evaluation.
+    # If set, the result is the first checkpoint from which all evaluate to this score or more.
+    goal: float | None = None
+    checkpoint_every: float = 60
+
+
+SUITES = {
+    "classic": Suite(["LunarLander-v3", "CartPole-v1", "Pendulum-v1"], 5, 300_000, 100),
+    "mujoco": Suite(["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Humanoid-v5"], 3, 10**6, 10),
+    "atari": Suite([*(f"{g}NoFrameskip-v4" for g in GAMES.split()), "ALE/Pong-v5"], 1, 500_000, 10),
+    "pong": Suite(["PongNoFrameskip-v4"], 5, 2 * 10**6, 10, goal=18, checkpoint_every=15),
+    "cheetah": Suite(["HalfCheetah-v5"], 3, 10**6, 5, goal=3000, checkpoint_every=3),
+}
+
+
+def evaluate(checkpoint: Path, episodes: int) -> dict[str, Any]:
+    logdir = checkpoint.parent.parent
+    flags = (f"--logdir={logdir}", f"--checkpoint={checkpoint}", f"--episodes={episodes}")
+    output = subprocess.run([*A3C_PS, "eval", "--json", *flags], check=True, stdout=subprocess.PIPE)
+    progress = read_checkpoint(checkpoint).progress
+    scores = [round(score, 2) for score in json.loads(output.stdout)["scores"]]
+    return {"steps": progress.steps, "seconds": round(progress.seconds, 1), "scores": scores}
+
+
+def training_curve(logdir: Path, steps: int) -> list[tuple[int, float]]:
+    """Returns the mean score of the training episodes that ended in each part of the run."""
+    parts: dict[int, list[float]] = {}
+    for row in read_rows(logdir / "episodes.jsonl"):
+        part = min(row["steps"] * _CURVE_POINTS // steps + 1, _CURVE_POINTS)
+        parts.setdefault(part * steps // _CURVE_POINTS, []).append(row["score"])
+    return [(end, round(float(np.mean(scores)), 1)) for end, scores in sorted(parts.items())]
+
+
+def measure(suite: Suite, env: str, seed: int, logdir: Path, more: list[str]) -> dict[str, Any]:
+    flags = ["--agent=ppo", "--workers=2", "--eval_every=0", f"--env={env}", f"--seed={seed}"]
+    flags += [f"--max_steps={suite.steps}", f"--checkpoint_every={suite.checkpoint_every}"]
+    if suite.goal is not None:
+        flags += [f"--target_score={suite.goal}", "--keep_checkpoints=1000"]
+    with launched(logdir, *flags, *more, resume=True) as run:
+        if run.process.wait():
+            sys.exit(f"{logdir} did not finish. The same command resumes it.")
+    *earlier, last = Checkpoints(run.folder).paths()
+    result = evaluate(last, suite.episodes)
+    curve = training_curve(logdir, result["steps"])
+    while suite.goal is not None and earlier:
+        before = evaluate(earlier.pop(), suite.episodes)
+        if np.mean(before["scores"]) < suite.goal:
+            break
+        result = before
+    return {"env": env, "seed": seed, **result, "curve": curve, "cpu": processor()}
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", info)
+    vectors = " (AVX-512)" if "avx512f" in info else " (AVX2)" if "avx2" in info else ""
+    return (name[1] if name else platform.machine()) + vectors
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("--out", type=Path, required=True, help="The folder for the runs.")
+    parser.add_argument("--results", type=Path, help="Another file, as other flags need.")
+    options, flags = parser.parse_known_args()
+    if flags and not options.results:
+        parser.error("results with other flags than the defaults need --results")
+    suite, path = SUITES[options.suite], options.results or RESULTS / f"{options.suite}.jsonl"
+    done = {(row["env"], row["seed"]) for row in read_rows(path)}
+    for seed in range(suite.seeds):
+        for env in suite.envs:
+            if (env, seed) not in done:
+                logdir = options.out / path.stem / f"{env.replace('/', '-')}-{seed}"
+                row = measure(suite, env, seed, logdir, flags)
+                append_rows(path, [row])
+                print(
+                    f"{env}, seed {seed}: {np.mean(row['scores']):.1f} at {row['steps']:,} steps",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
