@@ -107,31 +107,33 @@ class _SharedMoments:
 
 
 class StepSize:
-    """The factor on the learning rate, at most 1, that holds the measured KL near --target_kl."""
+    """The factor on the learning rate, at most 1, that holds the measured KL near --target_kl.
+
+    The target may change during a run, and 0 turns the steering off.
+    """
 
     def __init__(self, worker: WorkerContext, workers: int) -> None:
         self._worker = worker
         self._gain = _STEERING_GAIN / workers  # All of them answer the same error.
-        self._log = 0.0
-        self._add(0.0)
+        self._log: float | None = None
 
-    @property
-    def factor(self) -> float:
-        return math.exp(self._bounded(self._log))
+    def factor(self, target: float) -> float:
+        return math.exp(_bounded(self._known_log())) if target else 1.0
 
     def steer(self, kl: float, target: float) -> None:
         """Takes the KL divergence from the policy that played a rollout to the one after it."""
-        if not target:  # It may have been turned off during the run.
-            if self._log:
-                self._add(-self._log)
-        elif math.isfinite(kl):
+        if target and math.isfinite(kl):
             # It falls faster than it rises, as one large step can undo much training.
-            error = min(max(math.log(target / max(kl, 1e-12)), -3), 1)
-            self._add(self._bounded(self._log + self._gain * error) - self._log)
+            error, log = min(max(math.log(target / max(kl, 1e-12)), -3), 1), self._known_log()
+            self._add(_bounded(log + self._gain * error) - log)
 
-    def _add(self, change: float) -> None:
+    def _known_log(self) -> float:
+        return self._add(0.0) if self._log is None else self._log
+
+    def _add(self, change: float) -> float:
         self._log = float(self._worker.add(STEP_SIZE, np.array([change]))[0])
+        return self._log
 
-    @staticmethod
-    def _bounded(log: float) -> float:
-        return min(max(log, math.log(_LEAST_STEP_SIZE)), 0)
+
+def _bounded(log_step_size: float) -> float:
+    return min(max(log_step_size, math.log(_LEAST_STEP_SIZE)), 0)

@@ -36,8 +36,10 @@ class Layout(layout.Layout):
         queues: Mapping[str, int] = _NONE,
         images: Shapes = _NONE,
         mailboxes: Sequence[str] = (),
+        sums: Mapping[str, layout.Sums] = _NONE,
     ) -> None:
-        super().__init__(groups, constants, tables, ensembles, shelves or mailboxes, queues, images)
+        mailboxes = shelves or mailboxes
+        super().__init__(groups, constants, tables, ensembles, mailboxes, queues, images, sums)
 
 
 class Player(abc.ABC):

@@ -270,7 +270,10 @@ class MetricsAggregator:
             self._add_mean("episode_score", index, score, 1)
             self._add_mean("episode_length", index, length, 1)
             # Each worker estimates the count from its last push, so they disagree a little.
-            self._episode_steps = max(self._episode_steps, min(steps, progress.steps))
+            # A lone worker's is exact, even if its push came just after the counter was read.
+            is_exact = len(self.membership.members) == 1 and report["steps"] and not self._is_paused
+            steps = steps if is_exact else min(steps, progress.steps)
+            self._episode_steps = max(self._episode_steps, steps)
             if files.has_row(progress.episodes):
                 episodes.append(
                     {"episode": progress.episodes, "steps": self._episode_steps}

@@ -120,14 +120,13 @@ def test_the_step_size_settles_where_the_kl_meets_its_target_and_is_shared():
     solo = Solo("CartPole-v1", agent="ppo")
     step_size = StepSize(solo, workers=1)
     for _ in range(50):
-        step_size.steer(kl=step_size.factor**2, target=0.01)
-    assert StepSize(solo, workers=1).factor == step_size.factor == pytest.approx(0.1, rel=0.01)
+        step_size.steer(kl=step_size.factor(0.01) ** 2, target=0.01)
+    assert StepSize(solo, workers=1).factor(0.01) == pytest.approx(0.1, rel=0.01)
     for kl, factor in ((0, 1), (1e9, 0.01), (math.nan, 0.01)):
         for _ in range(50):
             step_size.steer(kl, target=0.01)
-        assert step_size.factor == pytest.approx(factor)
-    step_size.steer(1e9, target=0)
-    assert step_size.factor == 1
+        assert step_size.factor(0.01) == pytest.approx(factor)
+    assert step_size.factor(target=0) == 1
 
 
 @pytest.mark.learns

@@ -39,7 +39,7 @@ class A3C(ActorCriticAgent[A3CSettings]):
             if not worker.keep_going():
                 break
             scheduled = worker.scheduled()
-            scheduled["learning_rate"] *= step_size.factor
+            scheduled["learning_rate"] *= step_size.factor(scheduled["target_kl"])
             for _ in range(settings.rollouts_per_update):
                 rollout = actor.unroll(settings.t_max, settings.cut_rollouts)
                 if settings.vtrace:  # The gradient is then fresh, and only the actions are stale.

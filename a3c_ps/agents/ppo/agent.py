@@ -55,7 +55,7 @@ class PPO(ActorCriticAgent[PPOSettings]):
                 if number == 0 and average:  # It moves slowly, so once per rollout will do.
                     average.weights.load(worker.pull_average(POLICY))
                 scheduled = worker.scheduled()
-                scheduled["learning_rate"] *= step_size.factor
+                scheduled["learning_rate"] *= step_size.factor(scheduled["target_kl"])
                 gradient, metrics = learner.gradient(
                     batch, scheduled["entropy_cost"], scheduled["clip_range"]
                 )
