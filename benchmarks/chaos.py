@@ -22,6 +22,7 @@ from common import launched
 RUN = (
     *("--env=CartPole-v1", "--ps=2", "--workers=2", "--checkpoint_every=2", "--eval_every=0"),
     *("--max_steps=0", "--max_seconds=900", "--learning_rate=5e-5", "--target_score=475"),
+    *("--optimizer=adam", "--reward_scale=0.1", "--envs_per_worker=16", "--t_max=16"),
 )
 
 
