@@ -47,7 +47,7 @@ class Rollout(NamedTuple):
 
     first_state: np.ndarray  # [B, state_size], the recurrent state before the first step.
     observations: np.ndarray
-    outputs: np.ndarray  # Of the policy that acted.
+    outputs: np.ndarray  # Of the policy, or as its `Exploration` has changed them.
     actions: np.ndarray
     rewards: np.ndarray  # As learnt from: clipped, with the bonus, and scaled.
     rewarded: np.ndarray  # The environment's own reward was not 0.
@@ -56,12 +56,14 @@ class Rollout(NamedTuple):
     next_values: np.ndarray  # At a time limit, of the episode's final state.
     terminal: np.ndarray  # The return ends here: at termination, or at a lost life.
     ended: np.ndarray  # A new episode follows.
+    importance: np.ndarray  # Weights that make up for the actions' not coming from `outputs`.
 
 
 class Exploration(Protocol):
-    """Changes the policy that acts."""
+    """Chooses actions in the policy's place."""
 
-    def apply(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray: ...
+    def choose(self, outputs: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Returns one step of a rollout's `outputs`, `actions` and `importance`."""
 
     def observe(self, rewards: np.ndarray) -> None: ...
 
@@ -106,6 +108,7 @@ class Actor:
         act = self._act or policy
         first_state = self._state
         rows, raw_rewards = [], []
+        importance = np.ones((length, self._envs.count), np.float32)
         final_values = []  # Of the states at time limits, from which returns bootstrap.
         if settings.frozen and self._rollouts % _LATERALS_EVERY == 0:
             self._worker.record_metrics(
@@ -115,8 +118,9 @@ class Actor:
         for t in range(length):
             outputs, values, state = act(self._observations, self._state)
             if self._offsets:
-                outputs = self._offsets.apply(outputs, self._worker.random)
-            actions = self._envs.spec.actions.sample(outputs, self._worker.random)
+                outputs, actions, importance[t] = self._offsets.choose(outputs, self._worker.random)
+            else:
+                actions = self._envs.spec.actions.sample(outputs, self._worker.random)
             step = self._envs.step(actions)
             self._worker.record_steps(len(actions), self._tracker.add(step).values())
             if self._offsets:
@@ -161,6 +165,7 @@ class Actor:
             next_values=next_values,
             terminal=terminal,
             ended=ended,
+            importance=importance[: len(rows)],
         )
 
 

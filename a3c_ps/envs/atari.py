@@ -212,9 +212,11 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
             self._ale.setInt("random_seed", seed)
             self._load()  # The emulator takes a seed only when it loads.
         self._ale.reset_game()
+        idle = self.np_random.integers(self._settings.noop_max or 1)  # As ale-py's batch counts.
         if self._settings.fire_reset and ale_py.Action.FIRE in self._actions:
             self._ale.act(ale_py.Action.FIRE)
-        for _ in range(self.np_random.integers((self._settings.noop_max or 0) + 1)):
+            idle -= 1
+        for _ in range(idle):
             self._ale.act(ale_py.Action.NOOP)
             if self._ale.game_over():
                 self._ale.reset_game()

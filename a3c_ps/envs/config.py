@@ -139,7 +139,7 @@ class EnvSettings(EnvChoice):
     )
     noop_max: int | None = setting(
         None,
-        "Atari: the most idle frames before an episode. Unset: 30.",
+        "Atari: an episode starts after fewer idle frames than this, FIRE's included. Unset: 30.",
         minimum=0,
         maximum=MAX_FRAMES,
         fixed=True,

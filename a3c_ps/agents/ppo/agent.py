@@ -12,6 +12,7 @@ import tensorflow as tf
 from a3c_ps.agents.actor_critic import Actor, ActorCriticAgent
 from a3c_ps.agents.interface import WorkerContext
 from a3c_ps.agents.ppo.config import PPOSettings
+from a3c_ps.agents.ppo.offsets import ExplorationOffsets
 from a3c_ps.agents.ppo.samplers import Batch, Samples, make_sampler
 from a3c_ps.agents.scales import StepSize
 from a3c_ps.envs.base import DiscreteActions
@@ -37,7 +38,9 @@ class PPO(ActorCriticAgent[PPOSettings]):
     def work(self, worker: WorkerContext) -> None:
         settings = self.settings
         envs, policy = self.start_worker(worker)
-        offsets = self._exploration_offsets()
+        offsets = None
+        if settings.steps_without_reward and isinstance(self.spec.actions, DiscreteActions):
+            offsets = ExplorationOffsets(settings, self.spec.actions)
         actor = Actor(settings, envs, policy, worker, offsets)
         step_size = StepSize(worker, settings.workers or 1)
         sampler = make_sampler(settings, worker.random)
@@ -63,21 +66,10 @@ class PPO(ActorCriticAgent[PPOSettings]):
                 worker.record_metrics(metrics | {"gradient_norm": norm} | scheduled)
                 policy.weights.load(worker.push(POLICY, gradient[None], scheduled["learning_rate"]))
                 kls.append(metrics["divergence"])
-            # With offsets, the KL would measure them and not the learning.
-            if kls and not (offsets and offsets.take_was_active()):
+            if kls:
                 last_epoch = kls[-max(1, len(kls) // settings.update_epochs) :]
                 step_size.steer(statistics.fmean(last_epoch), scheduled["target_kl"])
         envs.close()
-
-    def _exploration_offsets(self) -> "ExplorationOffsets | None":
-        settings = self.settings
-        if not (settings.steps_without_reward and isinstance(self.spec.actions, DiscreteActions)):
-            return None
-        return ExplorationOffsets(
-            settings.steps_without_reward,
-            settings.exploration_offset_std,
-            settings.exploration_offset_steps,
-        )
 
 
 class Learner:
@@ -161,55 +153,3 @@ class Learner:
         clipped = tf.cast(surrogate.clipped, tf.float32)
         metrics = (-surrogate.objective, value_loss, entropy, clipped, approximate_kl)
         return gradient, tf.stack([tf.reduce_mean(each) for each in metrics])
-
-
-class ExplorationOffsets:
-    """Exploration that persists, for when sampling from the policy finds no reward at all.
-
-    Each environment then adds random offsets to its logits, and so leans towards some actions.
-    """
-
-    def __init__(self, steps_without_reward: int, std: float, steps: int) -> None:
-        """Starts with no offsets.
-
-        Args:
-            steps_without_reward: the offsets begin after so many, over all environments. They then
-                last for as many steps.
-            std: the offsets' standard deviation.
-            steps: the mean number of its own steps for which an environment keeps its offsets.
-        """
-        self._patience = steps_without_reward
-        self._std = std
-        self._steps = steps
-        self._steps_without_reward = 0
-        self._steps_left = 0
-        self._offsets: np.ndarray | None = None
-        self._was_active = False
-
-    def take_was_active(self) -> bool:
-        """Tells whether any offsets were added since the last call."""
-        was_active, self._was_active = self._was_active, False
-        return was_active
-
-    def apply(self, logits: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Returns the [B, A] logits to act on."""
-        if self._steps_left <= 0:
-            self._offsets = None
-            return logits
-        fresh = random.normal(0, self._std, logits.shape).astype(logits.dtype)
-        if self._offsets is not None:
-            kept = random.random((len(logits), 1)) >= 1 / self._steps
-            fresh = np.where(kept, self._offsets, fresh)
-        self._offsets, self._was_active = fresh, True
-        return np.asarray(logits + fresh)
-
-    def observe(self, rewards: np.ndarray) -> None:
-        """Takes the [B] raw rewards of one step."""
-        self._steps_left -= len(rewards)
-        if rewards.any():
-            self._steps_without_reward = 0
-        else:
-            self._steps_without_reward += len(rewards)
-        if self._steps_without_reward >= self._patience:
-            self._steps_without_reward = 0
-            self._steps_left = self._patience

@@ -175,6 +175,11 @@ class PPOSettings(ActorCriticSettings):
         minimum=1,
         old_name="whim_steps",
     )
+    weigh_offsets: bool = setting(
+        True,
+        "Make up for the offsets by importance weights, and keep them out of the clipped ratio.",
+        legacy=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

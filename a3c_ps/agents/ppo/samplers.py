@@ -144,6 +144,7 @@ class SlidingWindow(_Queued):
             step.outputs,
             step.actions,
             step.values,
+            step.importance,
         )
         yield from self._round(env)
         # When the return ends, the window empties, with one more round of draws for each step.
@@ -156,10 +157,12 @@ class SlidingWindow(_Queued):
         slots = window.draw(self._settings.window_draws, self._random)
         if len(slots):
             rows = (self._slots[env][slot] for slot in slots.tolist())
-            observations, outputs, actions, values = map(np.stack, zip(*rows, strict=True))
+            columns = map(np.stack, zip(*rows, strict=True))
+            observations, outputs, actions, values, importance = columns
             advantages = window.advantages[slots].astype(np.float32)
             weights = window.weights(slots).astype(np.float32)
             targets = advantages + values
+            advantages *= importance
             yield Samples(observations, outputs, actions, values, advantages, targets, weights)
 
 
@@ -221,6 +224,7 @@ def _estimated(settings: PPOSettings, rollout: Rollout) -> Samples:
     )
     if settings.standardize_advantages:
         advantages = standardize(advantages)
+    advantages = advantages * rollout.importance  # This weights the whole clipped objective.
     seen = (rollout.observations, rollout.outputs, rollout.actions, rollout.values)
     return Samples(*seen, advantages, targets, np.ones_like(targets))
 
