@@ -16,7 +16,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["a3c_ps", "a3c_ps.*"]),
-    package_data={"a3c_ps": ["py.typed", "report/*.jinja"]},
+    package_data={"a3c_ps": ["py.typed", "*/*.jinja", "report/*.csv"]},
     install_requires=[
         "absl-py>=2.1",
         "ale-py>=0.12.1",
@@ -40,13 +40,21 @@ setup(
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}"],
         "mujoco": ["gymnasium[mujoco]"],
         "box2d": ["gymnasium[box2d]"],
+        "onnx": ["onnx>=1.16", "tf2onnx>=1.17"],
+        "wandb": ["wandb>=0.20"],
+        "mlflow": ["mlflow>=3"],
         "dev": [
+            "a3c-ps[onnx,wandb]",
+            "ai-edge-litert",
             "greenlet",  # Runs the simulated tasks in turn.
             "hypothesis",
             "import-linter",
             "kubernetes-validate",
             "minigrid",  # A real task with structured observations.
+            "mlflow-skinny>=3",  # MLflow without its server. Optuna brings what its SQLite needs.
             "mypy",
+            "onnxruntime",
+            "optuna",
             "pytest",
             "pytest-xdist",
             "ruff",

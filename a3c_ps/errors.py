@@ -2,6 +2,7 @@
 
 import difflib
 import enum
+import importlib.util
 import traceback
 from collections.abc import Iterable
 
@@ -67,6 +68,13 @@ class ReplacedError(Exception):
 def restart(reason: str) -> ExitError:
     """Returns the error that ends a task and has its supervisor start it again."""
     return ExitError(Exit.RESTART, reason)
+
+
+def require_extra(extra: str, flag: str, *modules: str) -> None:
+    """Raises UsageError, with the command to install them, unless the modules can be found."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise UsageError(f'{flag} needs {module}: pip install "a3c-ps[{extra}]"')
 
 
 def shorten(value: object, most: int = _LONGEST_VALUE) -> str:

@@ -19,7 +19,7 @@ import psutil
 
 from a3c_ps.errors import UsageError
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36  # From prctl.h.
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000  # From sched.h.
@@ -27,16 +27,35 @@ _SIOCSIFFLAGS = 0x8914  # From sockios.h.
 _UP_LOOPBACK_RUNNING = 0x49  # Three flags from if.h.
 
 
-def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """Counts the cores, within the affinity mask and a container's CPU quota."""
-    has_mask = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
-            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
+def usable_cores(cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
+    """Counts the cores, within the affinity mask and any CPU quota."""
+    cores = len(_allowed_cores()) or os.cpu_count() or 1
+    for group in _control_groups("cpu", cgroup, membership):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+                quota, period = map(int, " ".join((group / n).read_text() for n in names).split())
+                if quota > 0:
+                    cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def _allowed_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+
+
+def _control_groups(controller: str, mount: Path, membership: Path) -> Iterator[Path]:
+    """Yields the folders of this process's cgroups and their ancestors, all of which limit it.
+
+    A container's limit is at the root, and Slurm's and systemd's are further down.
+    """
+    yield from (mount, mount / controller)
+    with contextlib.suppress(OSError):
+        for line in os.fsdecode(membership.read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):  # Version 2 names none.
+                own = Path(path.lstrip("/"))
+                root = mount / controller if controllers else mount
+                yield from (root / each for each in (own, *own.parents))
 
 
 def share_of_cores(workers: int) -> int:
@@ -48,7 +67,7 @@ def assign_cores(workers: int, threads: int) -> list[list[int]]:
 
     A worker's threads take turns, so on one core they find each other's data in its cache.
     """
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    cores = _allowed_cores()
     if workers * threads != len(cores):
         return [[] for _ in range(workers)]
     return [cores[index::workers] for index in range(workers)]
@@ -56,18 +75,19 @@ def assign_cores(workers: int, threads: int) -> list[list[int]]:
 
 def pin_to_cores(cores: Collection[int]) -> None:
     """Keeps this thread, and all that it starts, on these cores if there are any."""
-    if cores:
+    if sys.platform == "linux" and cores:
         with contextlib.suppress(OSError):  # A container's cores may have changed since.
             os.sched_setaffinity(0, cores)
 
 
-def host_memory(only_free: bool, cgroup: Path = _CGROUP) -> int:
-    """Returns the host's free or total memory in bytes, within a container's limit."""
+def host_memory(only_free: bool, cgroup: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
+    """Returns the host's free or total memory in bytes, within any cgroup's limit."""
     memory = psutil.virtual_memory()
     limits = [memory.available if only_free else memory.total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # No such file, or a limit of "max".
-            limits.append(int((cgroup / name).read_text()))
+    for group in _control_groups("memory", cgroup, membership):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):  # No such file, or a limit of "max".
+                limits.append(int((group / name).read_text()))
     return min(limits)
 
 
@@ -80,8 +100,8 @@ def name_process(name: str) -> None:
     _prctl(_PR_SET_NAME, name.encode())
 
 
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(number: signal.Signals = signal.SIGKILL) -> None:
+    _prctl(_PR_SET_PDEATHSIG, number)
 
 
 def adopt_orphans() -> bool:
@@ -115,6 +135,20 @@ def importing() -> Iterator[None]:
             del modules["matplotlib"]
         gc.freeze()
         gc.enable()
+
+
+def load_tensorflow_quietly() -> None:
+    """Imports TensorFlow, and drops what its native code prints before it heeds any log level."""
+    if "tensorflow" in sys.modules:
+        return
+    with open(os.dup(2), "wb") as screen, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+        finally:
+            os.dup2(screen.fileno(), 2)
 
 
 def keep_freed_memory() -> None:
@@ -203,19 +237,24 @@ def use_gpus(wanted: Collection[int | None], memory_fraction: float = 0) -> dict
             f"--gpus asks for GPU {numbers[-1]}, but TensorFlow finds {len(present)}. "
             "Install the gpu extra and check the driver, or leave --gpus out."
         )
-    chosen = [present[number] for number in numbers]
-    try:
-        tf.config.set_visible_devices(chosen, "GPU")
-    except RuntimeError:  # As above: the GPUs stay as that program has them.
-        return {None: "/device:CPU:0"} | {n: f"/device:GPU:{n}" for n in numbers}
-    for gpu in chosen:
-        if memory_fraction:
-            limit = tf.config.LogicalDeviceConfiguration(memory_fraction * _gpu_megabytes())
-            tf.config.set_logical_device_configuration(gpu, [limit])
-        else:
-            tf.config.experimental.set_memory_growth(gpu, True)
-    devices: dict[int | None, str] = {n: f"/device:GPU:{i}" for i, n in enumerate(numbers)}
-    return devices | {None: "/device:CPU:0"}
+    with contextlib.suppress(RuntimeError):  # As above: the GPUs stay as that program has them.
+        tf.config.set_visible_devices([present[number] for number in numbers], "GPU")
+        for gpu in tf.config.get_visible_devices("GPU"):
+            if memory_fraction:
+                limit = tf.config.LogicalDeviceConfiguration(memory_fraction * _gpu_megabytes())
+                tf.config.set_logical_device_configuration(gpu, [limit])
+            else:
+                tf.config.experimental.set_memory_growth(gpu, True)
+    devices: dict[int | None, str] = {None: "/device:CPU:0"}
+    visible = tf.config.get_visible_devices("GPU")
+    for number in numbers:
+        if present[number] not in visible:
+            raise UsageError(
+                f"--gpus asks for GPU {number}, but TensorFlow has already started without it in "
+                "this process. Use a new process, or `a3c_ps.launch`."
+            )
+        devices[number] = f"/device:GPU:{visible.index(present[number])}"
+    return devices
 
 
 def _gpu_megabytes() -> int:

@@ -100,6 +100,9 @@ spec:
         app.kubernetes.io/name: a3c-ps
         app.kubernetes.io/instance: pong-gpu
         app.kubernetes.io/component: chief
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        sidecar.istio.io/inject: 'false'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -124,6 +127,7 @@ spec:
         - --ps_hosts=pong-gpu-ps-0.pong-gpu:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
+        - --restart_in_place=True
         - --logdir=/data/pong-gpu
         - --workers=2
         - --env=PongNoFrameskip-v4
@@ -152,9 +156,9 @@ spec:
         resources:
           requests:
             cpu: 500m
-            memory: 2Gi
+            memory: 2048Mi
           limits:
-            memory: 2Gi
+            memory: 2048Mi
         livenessProbe:
           exec:
             command:
@@ -244,6 +248,9 @@ spec:
         app.kubernetes.io/name: a3c-ps
         app.kubernetes.io/instance: pong-gpu
         app.kubernetes.io/component: ps
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        sidecar.istio.io/inject: 'false'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -268,6 +275,7 @@ spec:
         - --ps_hosts=pong-gpu-ps-0.pong-gpu:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
+        - --restart_in_place=True
         env:
         - name: HOME
           value: /tmp
@@ -290,9 +298,9 @@ spec:
         resources:
           requests:
             cpu: '1'
-            memory: 2Gi
+            memory: 2048Mi
           limits:
-            memory: 2Gi
+            memory: 2048Mi
         livenessProbe:
           exec:
             command:
@@ -348,6 +356,9 @@ spec:
         app.kubernetes.io/name: a3c-ps
         app.kubernetes.io/instance: pong-gpu
         app.kubernetes.io/component: worker
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        sidecar.istio.io/inject: 'false'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -372,6 +383,7 @@ spec:
         - --ps_hosts=pong-gpu-ps-0.pong-gpu:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
+        - --restart_in_place=True
         - --worker_threads=4
         - --gpus=0
         env:

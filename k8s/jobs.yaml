@@ -100,6 +100,9 @@ spec:
         app.kubernetes.io/name: a3c-ps
         app.kubernetes.io/instance: pong
         app.kubernetes.io/component: chief
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        sidecar.istio.io/inject: 'false'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -124,6 +127,7 @@ spec:
         - --ps_hosts=pong-ps-0.pong:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
+        - --restart_in_place=True
         - --logdir=/data/pong
         - --workers=4
         - --env=PongNoFrameskip-v4
@@ -151,9 +155,9 @@ spec:
         resources:
           requests:
             cpu: 500m
-            memory: 2Gi
+            memory: 2048Mi
           limits:
-            memory: 2Gi
+            memory: 2048Mi
         livenessProbe:
           exec:
             command:
@@ -243,6 +247,9 @@ spec:
         app.kubernetes.io/name: a3c-ps
         app.kubernetes.io/instance: pong
         app.kubernetes.io/component: ps
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        sidecar.istio.io/inject: 'false'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -267,6 +274,7 @@ spec:
         - --ps_hosts=pong-ps-0.pong:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
+        - --restart_in_place=True
         env:
         - name: HOME
           value: /tmp
@@ -289,9 +297,9 @@ spec:
         resources:
           requests:
             cpu: '1'
-            memory: 2Gi
+            memory: 2048Mi
           limits:
-            memory: 2Gi
+            memory: 2048Mi
         livenessProbe:
           exec:
             command:
@@ -347,6 +355,9 @@ spec:
         app.kubernetes.io/name: a3c-ps
         app.kubernetes.io/instance: pong
         app.kubernetes.io/component: worker
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        sidecar.istio.io/inject: 'false'
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -371,6 +382,7 @@ spec:
         - --ps_hosts=pong-ps-0.pong:2222
         - --wait_timeout=21600
         - --heartbeat_file=/tmp/alive
+        - --restart_in_place=True
         - --worker_threads=1
         env:
         - name: HOME

@@ -62,6 +62,9 @@ spec:
             app.kubernetes.io/name: a3c-ps
             app.kubernetes.io/instance: pong
             app.kubernetes.io/component: chief
+            sidecar.istio.io/inject: 'false'
+          annotations:
+            sidecar.istio.io/inject: 'false'
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false
@@ -83,6 +86,7 @@ spec:
             args:
             - --wait_timeout=21600
             - --heartbeat_file=/tmp/alive
+            - --restart_in_place=True
             - --logdir=/data/pong
             - --workers=4
             - --env=PongNoFrameskip-v4
@@ -106,9 +110,9 @@ spec:
             resources:
               requests:
                 cpu: 500m
-                memory: 2Gi
+                memory: 2048Mi
               limits:
-                memory: 2Gi
+                memory: 2048Mi
             livenessProbe:
               exec:
                 command:
@@ -164,6 +168,9 @@ spec:
             app.kubernetes.io/name: a3c-ps
             app.kubernetes.io/instance: pong
             app.kubernetes.io/component: ps
+            sidecar.istio.io/inject: 'false'
+          annotations:
+            sidecar.istio.io/inject: 'false'
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false
@@ -185,6 +192,7 @@ spec:
             args:
             - --wait_timeout=21600
             - --heartbeat_file=/tmp/alive
+            - --restart_in_place=True
             env:
             - name: HOME
               value: /tmp
@@ -203,9 +211,9 @@ spec:
             resources:
               requests:
                 cpu: '1'
-                memory: 2Gi
+                memory: 2048Mi
               limits:
-                memory: 2Gi
+                memory: 2048Mi
             livenessProbe:
               exec:
                 command:
@@ -220,13 +228,16 @@ spec:
             emptyDir: {}
     Worker:
       replicas: 4
-      restartPolicy: ExitCode
+      restartPolicy: OnFailure
       template:
         metadata:
           labels:
             app.kubernetes.io/name: a3c-ps
             app.kubernetes.io/instance: pong
             app.kubernetes.io/component: worker
+            sidecar.istio.io/inject: 'false'
+          annotations:
+            sidecar.istio.io/inject: 'false'
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false
@@ -248,6 +259,7 @@ spec:
             args:
             - --wait_timeout=21600
             - --heartbeat_file=/tmp/alive
+            - --restart_in_place=True
             - --worker_threads=1
             env:
             - name: HOME

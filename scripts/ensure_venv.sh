@@ -13,6 +13,11 @@ if [[ -x $venv/bin/a3c-ps && -f $stamp && $(<"$stamp") == "$wanted" ]]; then
   exit 0
 fi
 
+if [[ $(uname -sm) == "Darwin x86_64" ]]; then
+  echo "TensorFlow 2.22 has no build for Intel Macs. Use Linux, in a container if need be." >&2
+  exit 2
+fi
+
 if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
   python=
   for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11; do

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from a3c_ps.cli.flags import COMMON_FLAGS, explanation
 from a3c_ps.config import limits
-from a3c_ps.config.fields import Alias, Field, fields_of
+from a3c_ps.config.fields import Alias, AliasTable, Field, fields_of
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions, TaskOptions
+from a3c_ps.config.other_trainers import OTHER_TRAINERS
 from a3c_ps.config.resolve import builtin_agents
 from a3c_ps.config.settings import EnvKind
-from a3c_ps.deploy.config import KubernetesOptions
+from a3c_ps.deploy.config import KubernetesOptions, SlurmOptions
 
 AGENTS = builtin_agents()
 ROOT = Path(__file__).parent.parent
@@ -26,6 +27,11 @@ host's memory. A flag with two maxima has one for each agent."""
 PRESETS = """\
 These tables list where a preset differs from the defaults above, by kind of environment. An empty
 cell keeps the default above."""
+OTHER_NAMES = """\
+These work as flags and in `Settings`, unless the agent has a flag of that name, as DQN has
+`--n_steps`. Counts such as `--t_max`, `--replay_size` and `--warm_up` are each worker's. CleanRL's
+`vf_coef` weighs half of the squared error, and ours the whole. Our `--target_kl` steers the
+learning rate, and ends no epoch early."""
 SHARED_GROUP = "Shared by several agents"
 # Agents word the help of a shared flag in their own ways. Only these flags differ in meaning too.
 MEANING_DIFFERS = {"network", "loss", "t_max", "envs_per_worker", "vtrace", "eval_greedy"}
@@ -35,6 +41,22 @@ MANIFESTS = {
     " --network=nature --workers=2 --worker_gpus=1 --worker_resources=cpu=4,memory=6Gi",
     "k8s/tfjob.yaml": "--image=a3c-ps:cpu --name=pong --env=PongNoFrameskip-v4 --kind=tfjob",
 }
+
+TYPES = {bool: "bool | None", int: "float | None", float: "float | None", str: "Text"}
+FLAG_TYPES = '''\
+"""The flags of `Settings`, for editors and type checkers. scripts/generate.py writes this file."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
+
+Text = str | os.PathLike[str] | Sequence[Any] | Mapping[Any, Any] | None
+
+
+class Flags(TypedDict, total=False):
+    """The flags of all built-in agents. A whole number may be written as a float, such as 1e6."""
+
+'''
 
 # One flag as each agent declares it, by the agent's name. A flag of the host has the one key "".
 Declarations = dict[str, Field]
@@ -65,7 +87,7 @@ def defaults_of(agent: str) -> dict[str, object]:
 
 
 def all_flags() -> dict[str, Declarations]:
-    hosts = (HostOptions, LaunchOptions, TaskOptions, KubernetesOptions)
+    hosts = (HostOptions, LaunchOptions, TaskOptions, KubernetesOptions, SlurmOptions)
     flags: dict[str, Declarations] = {}
     for agent, cls in [("", FolderOptions), *AGENTS.items(), *(("", cls) for cls in hosts)]:
         for name, field in fields_of(cls).items():
@@ -170,10 +192,10 @@ def preset_table(agent: str, preset: str) -> list[str]:
     return lines
 
 
-def alias_table(agent: str) -> list[str]:
-    lines = ["", f"### Old names of `{agent}`", "", "| The original's flag | Here |", "|---|---|"]
-    for name, entry in AGENTS[agent].aliases.items():
-        here = f"`--{entry.flag}`" if isinstance(entry, Alias) else f"No meaning: {entry.advice}"
+def alias_table(aliases: AliasTable) -> list[str]:
+    lines = ["", "| There | Here |", "|---|---|"]
+    for name, entry in aliases.items():
+        here = f"`--{entry.flag}`" if isinstance(entry, Alias) else f"Refused: {entry.advice}"
         lines.append(f"| `--{name}` | {here} |")
     return lines
 
@@ -189,14 +211,30 @@ def flags_page() -> str:
     for agent, cls in AGENTS.items():
         for preset in cls.presets:
             lines += preset_table(agent, preset)
+    lines += ["", "## Names from Stable-Baselines3 and CleanRL", "", OTHER_NAMES]
+    lines += alias_table(OTHER_TRAINERS)
     lines += ["", "## The original programs' names"]
-    for agent in AGENTS:
-        lines += alias_table(agent)
+    for agent, cls in AGENTS.items():
+        lines += ["", f"### Old names of `{agent}`", *alias_table(cls.aliases)]
     return introduction + "\n".join([START, *lines, "", END]) + conclusion
 
 
+def flag_types() -> str:
+    """Gives each flag of `Settings`, under each of its names, the types that Python may pass."""
+    fields = [field for cls in (*AGENTS.values(), HostOptions) for field in fields_of(cls).values()]
+    types = {name: TYPES[f.kind] for f in fields for name in (f.name, f.stored_name)}
+    for name, entry in OTHER_TRAINERS.items():
+        if isinstance(entry, Alias):
+            types.setdefault(name, TYPES[bool] if entry.is_switch else types[entry.flag])
+    types |= dict.fromkeys(("wrappers", "extra_loss"), "Text | Callable[..., Any]")
+    types |= {"frame_skip": "Text | int"}
+    lines = [f"    {name}: {types[name]}\n" for name in sorted(types.keys() - {"agent", "env"})]
+    return FLAG_TYPES + "".join(lines)
+
+
 def generated() -> dict[str, str]:
-    return {"docs/flags.md": flags_page()} | {p: manifest(f) for p, f in MANIFESTS.items()}
+    files = {"docs/flags.md": flags_page(), "a3c_ps/api/flag_types.py": flag_types()}
+    return files | {path: manifest(flags) for path, flags in MANIFESTS.items()}
 
 
 if __name__ == "__main__":

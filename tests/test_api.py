@@ -5,13 +5,17 @@ import re
 import signal
 import sys
 import threading
+import typing
 
 import pytest
-from harness import ROOT, until
+from harness import ROOT, listing, until
 from inprocess import FAST
 
 import a3c_ps
 from a3c_ps.rundir.files import read_rows
+
+ENDLESS = {"env": "toys:Paced-v0", "workers": 1, "envs_per_worker": 2, "input_norm": "scale"}
+ENDLESS |= {"max_steps": 0, "eval_every": 0}
 
 
 @pytest.mark.learns
@@ -30,7 +34,6 @@ def test_training_twice_in_one_process_leaves_nothing_behind(tmp_path):
     second = a3c_ps.train(settings.replace(max_steps=8000), tmp_path)
     assert (first.reason, first.logdir) == ("max_steps", tmp_path)
     assert 1000 <= first.steps < 8000 <= second.steps
-    assert a3c_ps.train(settings, tmp_path).steps == second.steps
     assert (threading.active_count(), signal.getsignal(signal.SIGINT)) == (threads, handler)
     policy = a3c_ps.load_policy(tmp_path, greedy=True)
     assert [policy.act(number) for number in (2, 0, 1)] == [2, 0, 1]
@@ -66,3 +69,59 @@ def test_settings_are_checked_as_they_are_made():
     with pytest.raises(a3c_ps.UsageError, match="at least 1"):
         a3c_ps.Settings("ppo", update_epochs=0)
     assert a3c_ps.Settings(dense_sizes=[8, 8], seed=None).flags == {"dense_sizes": "8,8"}
+
+
+def test_other_trainers_names_work_or_name_ours():
+    settings = a3c_ps.Settings("ppo", gamma=0.9, n_steps=8, total_timesteps=1e3, anneal_lr=True)
+    expected = {"discount": 0.9, "t_max": 8, "max_steps": 1000, "learning_rate_schedule": "linear"}
+    assert settings.flags == {"agent": "ppo", **expected}
+    assert settings.replace(total_timesteps=5).flags["max_steps"] == 5
+    assert a3c_ps.Settings("dqn", n_steps=3).flags["n_steps"] == 3
+    with pytest.raises(a3c_ps.UsageError, match="--envs_per_worker"):
+        a3c_ps.Settings("ppo", num_envs=8)
+    with pytest.raises(a3c_ps.UsageError, match="given too"):
+        a3c_ps.Settings(lr=0.1, learning_rate=0.2)
+
+
+def test_a_type_checker_knows_the_flags():
+    (unpacked,) = typing.get_args(a3c_ps.Settings.__init__.__annotations__["flags"])
+    assert typing.get_type_hints(unpacked)["learning_rate"] == float | None
+    assert "learning_rat" not in typing.get_type_hints(unpacked)
+
+
+@pytest.mark.parametrize(
+    "start", [a3c_ps.train, pytest.param(a3c_ps.launch, marks=pytest.mark.cluster)]
+)
+def test_a_callback_sees_each_row_and_stops_the_run(start, tmp_path):
+    settings, rows = a3c_ps.Settings(**ENDLESS), []
+
+    def callback(row):
+        rows.append(row)
+        return not row["updates"]
+
+    result = start(settings, tmp_path, callback=callback)
+    assert (result.reason, result.trained) == ("stop", True)
+    assert rows[-1]["updates"] and rows == list(read_rows(tmp_path / "metrics.jsonl"))[: len(rows)]
+    before = listing(tmp_path)
+    with pytest.warns(UserWarning, match="No step was trained"):
+        again = start(settings.replace(max_steps=1, learning_rate=0.5), tmp_path)
+    assert (again.steps, again.trained) == (result.steps, False)
+    assert listing(tmp_path) == before
+    with pytest.raises(a3c_ps.UsageError, match="clashes with the stored run"):
+        start(settings.replace(seed=1), tmp_path)
+
+
+def test_a_script_prints_only_its_own_words_and_a_callbacks_error_saves_the_run(lab):
+    script = f"""
+import a3c_ps
+def callback(row):
+    if row["updates"]:
+        print("mine")
+        raise KeyError
+try:
+    a3c_ps.train(a3c_ps.Settings(**{ENDLESS}), "run", callback=callback)
+except KeyError:
+    print(a3c_ps.load_policy("run").steps > 0)
+"""
+    program = lab.python(script, server=None)
+    assert (program.wait(), program.stdout, program.stderr) == (0, "mine\nTrue\n", "")

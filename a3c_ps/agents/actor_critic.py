@@ -1,7 +1,7 @@
 """What A3C and PPO share: one actor-critic on the ps, and the actor that collects rollouts."""
 
 import functools
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +23,7 @@ from a3c_ps.envs.factory import make_batch, spec_of
 from a3c_ps.errors import UsageError
 from a3c_ps.networks.actor_critic import Policy
 from a3c_ps.networks.numpy_mlp import Forward, fastest_forward
-from a3c_ps.progressive.columns import copied_heads
+from a3c_ps.progressive.columns import silent_heads
 from a3c_ps.progressive.sources import fitting_tensors, inherit
 from a3c_ps.ps.layout import (
     CONSTANTS,
@@ -248,11 +248,12 @@ class ActorCriticAgent(GymAgent[SettingsT]):
         weights.write(under(CONSTANTS, measured))
         values = weights.read()
         trainable = weights.shapes(trainable=True)
-        frozen, inherited = inherit(self.settings, self.spec)
-        if frozen != self.settings.frozen:
+        recorded, inherited = inherit(self.settings, self.spec)
+        if _identities(recorded["frozen"]) != _identities(self.settings.frozen):
             raise UsageError("A source has changed since this run began. Start over with --reset.")
+        if self.settings.copied_column is not None:
+            values |= silent_heads(values)
         values |= fitting_tensors(inherited, values, self.settings)
-        values |= copied_heads(self.settings, values)
         constants = {name: value for name, value in values.items() if name not in trainable}
         learnt = {name: values[name] for name in trainable}
         return measured | prefixed(weights_of(POLICY), learnt) | prefixed(CONSTANTS, constants)
@@ -275,3 +276,7 @@ class ActorCriticAgent(GymAgent[SettingsT]):
         self.policy.weights.write(worker.constants())
         self.policy.weights.load(worker.pull(POLICY))
         return envs, self.policy
+
+
+def _identities(frozen: list[dict[str, Any]]) -> list[tuple[str, int]]:
+    return [(column["run_id"], column["steps"]) for column in frozen]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
+from a3c_ps.agents.extra_loss import loss_function
 from a3c_ps.config import limits, syntax
 from a3c_ps.config.fields import Checked, flags_of, setting, values_of
 from a3c_ps.config.limits import Size
@@ -291,6 +292,9 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         schedule="learning_rate_schedule",
     )
     value_cost: float = setting(0.5, "The weight of the squared value error.", minimum=0)
+    extra_loss: str = setting(
+        "", "MODULE:FUNCTION that takes a LossInputs, and returns a term to add to the loss."
+    )
     probability_epsilon: float = setting(0.0, "Added to probabilities in the loss.", minimum=0)
     clip_elements: float = setting(
         0.0, "Clip each element of a gradient to this; 0: off.", minimum=0
@@ -324,7 +328,7 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         from a3c_ps.progressive.sources import check_logdir, inherit
 
         check_logdir(self, logdir)
-        return dataclasses.replace(self, frozen=inherit(self, spec_of(self)).frozen)
+        return dataclasses.replace(self, **inherit(self, spec_of(self)).settings)
 
     def derived(self, given: Mapping[str, Any], is_new: bool) -> Self:
         """By default, continuous actions are evaluated without their noise."""
@@ -335,6 +339,11 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
 
         is_continuous = isinstance(spec_of(self).actions, ContinuousActions)
         return dataclasses.replace(self, eval_greedy=self.eval_greedy or is_continuous)
+
+    def validate(self) -> list[str]:
+        if self.extra_loss:
+            loss_function(self.extra_loss)
+        return super().validate()
 
     def layer_flags(self) -> tuple[str, ...]:
         recurrent = ("lstm_size",) if self.lstm else ()

@@ -1,6 +1,11 @@
-"""Writes an agent's policy as a SavedModel, with its protocol beside it."""
+"""Writes an agent's policy as a SavedModel, or for ONNX or LiteRT, with its protocol."""
 
+import contextlib
 import inspect
+import io
+import json
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +20,80 @@ from a3c_ps.tf_compat import output_structure
 from a3c_ps.version import __version__
 
 FORMAT_VERSION = 1
+_ONNX_OPSET = 17
+_ONNX_NAMES = {"state": "next_state"}
 Outputs = dict[str, tf.Tensor]
 
 
 def write_export(agent: Agent[AgentSettings], saved: SavedRun, protocol_file: Path) -> None:
+    """Writes a SavedModel into the folder of `protocol_file`."""
     export = agent.export_policy(saved.checkpoint.tensors)
     module = _module(export)
     serving = module.step.get_concrete_function()
-    protocol = {
+    try:
+        # First, so that a folder which a kill leaves half written still counts as an export.
+        files.write_json(protocol_file, _protocol(export, module, saved))
+        tf.saved_model.save(module, str(protocol_file.parent.absolute()), signatures=serving)
+    except (OSError, UnicodeError, tf.errors.OpError) as error:
+        raise UsageError(f"{protocol_file.parent} cannot be written. {describe(error)}") from None
+
+
+def onnx_model(agent: Agent[AgentSettings], saved: SavedRun) -> bytes:
+    """Returns the `step` function as an ONNX file, with the protocol in its metadata."""
+    import onnx
+    import tf2onnx
+
+    export = agent.export_policy(saved.checkpoint.tensors)
+    module = _module(export)
+    # In ONNX, an input and an output cannot share a name.
+    plain = module.step
+    module.step = step = _traced(
+        lambda *inputs: {_ONNX_NAMES.get(k, k): v for k, v in plain(*inputs).items()},
+        plain.input_signature,
+    )
+    with _converting("onnx"):
+        model, _ = tf2onnx.convert.from_function(step, step.input_signature, opset=_ONNX_OPSET)
+        onnx.checker.check_model(model)
+    onnx.helper.set_model_props(model, {"protocol": json.dumps(_protocol(export, module, saved))})
+    return bytes(model.SerializeToString())
+
+
+def tflite_model(agent: Agent[AgentSettings], saved: SavedRun) -> bytes:
+    """Returns the `step` function as a LiteRT file. A ZIP archive at its end holds the protocol."""
+    export = agent.export_policy(saved.checkpoint.tensors)
+    module = _module(export)
+    del module.act, module.reset, module.state
+    with _converting("tflite"):
+        functions = [module.step.get_concrete_function()]
+        converter = tf.lite.TFLiteConverter.from_concrete_functions(functions, module)
+        model = io.BytesIO(converter.convert())
+    with zipfile.ZipFile(model, "a") as archive:  # Where LiteRT's own tools put a model's files.
+        archive.writestr("protocol.json", json.dumps(_protocol(export, module, saved)))
+    return model.getvalue()
+
+
+@contextlib.contextmanager
+def _converting(name: str) -> Iterator[None]:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    except Exception as error:  # A user's own network or agent may hold any operation.
+        raise UsageError(
+            f"--format={name} cannot hold this policy, which savedmodel can. {describe(error)}"
+        ) from None
+
+
+def _protocol(export: Export, module: tf.Module, saved: SavedRun) -> dict[str, Any]:
+    outputs = output_structure(module.step.get_concrete_function())
+    return {
         "format_version": FORMAT_VERSION,
         "versions": {"a3c_ps": __version__, "tensorflow": tf.__version__},
         "agent": saved.settings.agent,
         "steps": saved.checkpoint.progress.steps,
         "inputs": {spec.name: _described(spec) for spec in module.step.input_signature},
-        "outputs": {name: _described(t) for name, t in output_structure(serving).items()},
+        "outputs": {name: _described(tensor) for name, tensor in outputs.items()},
+        **export.protocol,
     }
-    try:
-        # First, so that a folder which a kill leaves half written still counts as an export.
-        files.write_json(protocol_file, {**protocol, **export.protocol})
-        tf.saved_model.save(module, str(protocol_file.parent.absolute()), signatures=serving)
-    except (OSError, UnicodeError, tf.errors.OpError) as error:
-        raise UsageError(f"{protocol_file.parent} cannot be written. {describe(error)}") from None
 
 
 def _module(export: Export) -> tf.Module:

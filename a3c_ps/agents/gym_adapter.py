@@ -19,7 +19,7 @@ from a3c_ps.envs.gym_batch import Env
 from a3c_ps.envs.observations import Frames
 from a3c_ps.envs.preprocessing import FrameStack, FrameVariant
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.parts import pack
+from a3c_ps.networks.parts import join
 from a3c_ps.rl.distributions import Categorical
 
 Outputs = dict[str, tf.Tensor]
@@ -95,7 +95,7 @@ def export_graph(graph: InferenceGraph, settings: GymSettings) -> Export:
 
     def step(*inputs: tf.Tensor) -> tuple[Outputs, tf.Tensor]:
         *parts, state = inputs
-        outputs, state = graph.function(pack(parts, spec) if spec.parts else parts[0], state)
+        outputs, state = graph.function(join(parts, spec) if spec.parts else parts[0], state)
         return outputs | _greedy_actions(outputs, adapter), state
 
     protocol = {

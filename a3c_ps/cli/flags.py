@@ -26,6 +26,7 @@ from a3c_ps.config.fields import (
     translate_alias,
 )
 from a3c_ps.config.options import FolderOptions
+from a3c_ps.config.other_trainers import aliases_of
 from a3c_ps.config.resolve import builtin_agents, settings_class
 from a3c_ps.config.settings import AgentSettings, EnvKind
 from a3c_ps.config.syntax import expand_flagfiles
@@ -158,7 +159,7 @@ def parse_train_flags(
     arguments: Sequence[str], *options: type[Checked]
 ) -> tuple[Flags, type[AgentSettings]]:
     cls = _settings_class(arguments)
-    return parse(arguments, FolderOptions, cls, *options, aliases=cls.aliases), cls
+    return parse(arguments, FolderOptions, cls, *options, aliases=aliases_of(cls)), cls
 
 
 def train_help(usage: str, arguments: Sequence[str], *options: type[Checked]) -> str:

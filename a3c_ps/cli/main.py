@@ -18,14 +18,17 @@ from a3c_ps.version import __version__
 COMMANDS = {
     "launch": ("train", "Train with ps, chief and workers as processes on this host."),
     "train": ("train", "Train in one process, or run one task of a cluster."),
+    "sweep": ("sweep", "Train a grid of settings and seeds, and compare them."),
     "eval": ("policy", "Play episodes from a run's newest checkpoint."),
     "play": ("policy", "Watch a run's agent in a window, or in videos."),
     "paint": ("policy", "Paint an image with a SPIRAL run."),
-    "export": ("policy", "Write a run's policy as a SavedModel."),
+    "export": ("policy", "Write a run's policy as a SavedModel, or for ONNX or LiteRT."),
     "report": ("manage", "Write one HTML page, or CSV, on some runs."),
     "status": ("manage", "Show a run's progress and tasks."),
     "stop": ("manage", "Save and finish a run."),
-    "k8s": ("manage", "Print Kubernetes manifests for a run."),
+    "k8s": ("deploy", "Print Kubernetes manifests for a run."),
+    "slurm": ("deploy", "Print an sbatch script for a run."),
+    "check_gpu": ("gpu", "Try a GPU, and compare its speed with the CPU's."),
 }
 _HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 
@@ -57,12 +60,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
         print(f"a3c-ps {__version__}")
         return Exit.FINISHED
     if not arguments or arguments[0] in {*_HELP, "help"}:
-        lines = [f"  {name:<8}{summary}" for name, (_, summary) in COMMANDS.items()]
+        lines = [f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items()]
         heading = "usage: a3c-ps COMMAND [flags]\n"
         ending = "\n`a3c-ps COMMAND --help` lists a command's flags."
         print(heading, *lines, ending, sep="\n", file=sys.stdout if arguments else sys.stderr)
         return Exit.FINISHED if arguments else Exit.USAGE
-    name, *rest = arguments
+    name, rest = arguments[0].replace("-", "_"), arguments[1:]
     if name not in COMMANDS:
         known = ", ".join(COMMANDS)
         raise UsageError(f"The command {name!r} must be one of {known}.{suggest(name, COMMANDS)}")
@@ -70,7 +73,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if _HELP & set(rest):
         print(getattr(module, f"{name}_usage")([each for each in rest if each not in _HELP]))
         return Exit.FINISHED
-    with reserving_stdout(trains=COMMANDS[name][0] == "train"):
+    with reserving_stdout(trains=COMMANDS[name][0] in ("train", "sweep")):
         return int(getattr(module, f"run_{name}")(rest))
 
 

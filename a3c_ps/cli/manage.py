@@ -1,23 +1,16 @@
-"""The commands that need no TensorFlow: `status`, `stop`, `report` and `k8s`."""
+"""The commands that look at runs, and need no TensorFlow: `status`, `stop` and `report`."""
 
 import dataclasses
 import json
-import posixpath
-import re
 import time
 from collections.abc import Sequence
-
-import yaml
 
 from a3c_ps.cli import flags
 from a3c_ps.cli.policy import write_file
 from a3c_ps.cli.terminal import print_result
 from a3c_ps.config.fields import TRUTH, Checked, setting
-from a3c_ps.config.options import FolderOptions, HostOptions, JsonOptions, RunOptions
-from a3c_ps.config.resolve import check_memory, default_logdir, resolve
+from a3c_ps.config.options import JsonOptions, RunOptions
 from a3c_ps.config.syntax import expand_path
-from a3c_ps.deploy.config import MAX_NAME, KubernetesOptions, memory_bytes
-from a3c_ps.deploy.kubernetes import DATA, Pods, manifests
 from a3c_ps.errors import Exit, RunError, UsageError
 from a3c_ps.rundir import status
 from a3c_ps.rundir.folder import RunFolder
@@ -38,15 +31,7 @@ Writes one self-contained HTML page on one or more runs. Name runs, or folders t
 that differ only in their seeds form a group, which is drawn as a band.
 """
 
-_K8S_USAGE = """usage: a3c-ps k8s --image=I [--workers=N] [--ps=M] [flags]
-
-Prints Kubernetes manifests for a run, to pipe into `kubectl apply -f -`. Unless they are given,
---workers is 4 and --wait_timeout is 6 hours. --logdir is a folder on the chief's volume.
-"""
-
 _STOP_TIMEOUT_SECONDS = 180.0
-_K8S_WORKERS = 4
-_K8S_WAIT_SECONDS = 6 * 3600  # A spot node can take hours to come.
 
 
 def status_usage(arguments: Sequence[str]) -> str:
@@ -125,7 +110,8 @@ def run_report(arguments: Sequence[str]) -> int:
     if not paths:
         raise UsageError("--logdir is needed: a run, or a folder of runs.")
 
-    from a3c_ps.report.runs import as_csv, find_runs, group_runs
+    from a3c_ps.report.runs import find_runs, group_runs
+    from a3c_ps.report.table import as_csv
 
     groups = group_runs(find_runs(paths))
     if options.csv:
@@ -153,43 +139,3 @@ def _spelt_out(argument: str) -> list[str]:
     if name == "--logdir" and not value.startswith("-"):
         return [value] if value else []
     return [argument]
-
-
-def k8s_usage(arguments: Sequence[str]) -> str:
-    return flags.train_help(_K8S_USAGE, arguments, HostOptions, KubernetesOptions)
-
-
-def run_k8s(arguments: Sequence[str]) -> int:
-    parsed, cls = flags.parse_train_flags(arguments, HostOptions, KubernetesOptions)
-    options, where = parsed.build(KubernetesOptions), parsed.build(FolderOptions)
-    if not options.image:
-        raise UsageError("--image is needed: build one from k8s/Dockerfile, and push it.")
-    if "gpus" in parsed.values:
-        raise UsageError("--gpus names one host's GPUs. For pods, use --worker_gpus=1.")
-    if options.kind == "tfjob" and any(name.startswith("essential_") for name in parsed.values):
-        raise UsageError("A TFJob's workers are all alike. For --essential_* use --kind=jobs.")
-
-    given = {"workers": _K8S_WORKERS} | parsed.of(cls)
-    settings, _ = resolve(given)
-    words = re.findall(r"[a-z0-9]+", posixpath.basename(default_logdir(given)).lower())
-    seed = f"-{words.pop()}"  # Kept whole, so that two seeds never share a name.
-    name = options.name or "-".join(words)[: MAX_NAME - len(seed)].rstrip("-") + seed
-    pods = Pods(
-        dataclasses.replace(options, name=name),
-        _on_volume(where.logdir or name),
-        run_flags=given | ({"reset": True} if where.reset else {}),
-        host_flags={"wait_timeout": _K8S_WAIT_SECONDS} | parsed.of(HostOptions),
-    )
-    limit = memory_bytes(pods.requests("worker", "worker")["memory"])
-    for index in settings.distinct_workers():
-        check_memory(settings, [index], 1, limit, "the memory in --worker_resources")
-    print_result(yaml.safe_dump_all(manifests(pods, settings), sort_keys=False, width=200), end="")
-    return Exit.FINISHED
-
-
-def _on_volume(logdir: str) -> str:
-    RunFolder(logdir)  # Refuses a URL.
-    path = posixpath.normpath(posixpath.join(DATA, logdir))
-    if not f"{path}/".startswith(f"{DATA}/"):
-        raise UsageError(f"--logdir={logdir} must be on the volume: a relative path, or in {DATA}.")
-    return path

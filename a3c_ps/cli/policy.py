@@ -22,7 +22,7 @@ from a3c_ps.config.limits import MAX_SAMPLES
 from a3c_ps.config.options import JsonOptions, PolicyOptions, ProtocolOptions
 from a3c_ps.config.settings import Measure, Row
 from a3c_ps.config.syntax import expand_path
-from a3c_ps.errors import Exit, UsageError, describe
+from a3c_ps.errors import Exit, UsageError, describe, require_extra
 from a3c_ps.rundir import files
 from a3c_ps.rundir.folder import TaskLog
 from a3c_ps.rundir.status import info_in_words
@@ -42,10 +42,10 @@ Plays whole episodes from a checkpoint, and prints the raw scores. A SPIRAL run 
 images, and prints their mean squared error. The run may still be training; its folder is only read.
 """
 
-_EXPORT_USAGE = """usage: a3c-ps export --logdir=D [--output=FOLDER] [flags]
+_EXPORT_USAGE = """usage: a3c-ps export --logdir=D [--format=F] [--output=PATH] [flags]
 
-Writes a checkpoint's policy as a SavedModel that needs only TensorFlow, and beside it
-protocol.json, which says what the model takes and gives, and how its environment was played.
+Writes a checkpoint's policy as a SavedModel that needs only TensorFlow, or as one file for ONNX
+Runtime or LiteRT. Its protocol says what it takes and gives, and how its environment was played.
 """
 
 _PLAY_USAGE = """usage: a3c-ps play --logdir=D [--episodes=N] [--output=FOLDER] [flags]
@@ -136,8 +136,11 @@ def _in_words(name: str, row: Row, measure: Measure) -> str:
 class ExportOptions(Checked):
     """Exporting."""
 
+    format: str = setting("savedmodel", "The kind.", choices=("savedmodel", "onnx", "tflite"))
     output: str = setting(
-        "", "A new folder, or an earlier export. Unset: export/ in the run folder."
+        "",
+        "A new folder or an earlier export; for onnx and tflite, a file. "
+        "Unset: export/ or policy.FORMAT in the run folder.",
     )
 
 
@@ -153,9 +156,15 @@ def run_export(arguments: Sequence[str]) -> int:
     if given.values.get("greedy") is False or "seed" in given.values:
         raise UsageError("An export gives the best action, and what you need to sample another.")
     saved = open_saved(given.build(PolicyOptions))
-    folder = make_folder(
-        given.build(ExportOptions).output or saved.folder.path / "export", "--output"
-    )
+    options = given.build(ExportOptions)
+    if options.format != "savedmodel":
+        print_result(_export_file(saved, options))
+        return Exit.FINISHED
+    if options.output.endswith((".onnx", ".tflite")) and "format" not in given.values:
+        raise UsageError(
+            f"--output={options.output} needs --format={Path(options.output).suffix[1:]}."
+        )
+    folder = make_folder(options.output or saved.folder.path / "export", "--output")
     if any(folder.iterdir()) and not (folder / _PROTOCOL).exists():
         raise UsageError(f"--output: {folder} holds other files. Name a new folder.")
     load_tensorflow("export")
@@ -165,6 +174,23 @@ def run_export(arguments: Sequence[str]) -> int:
     write_export(saved.agent(), saved, folder / _PROTOCOL)
     print_result(folder)
     return Exit.FINISHED
+
+
+def _export_file(saved: "SavedRun", options: ExportOptions) -> Path:
+    if options.format == "onnx":
+        require_extra("onnx", "--format=onnx", "onnx", "tf2onnx")
+    path = expand_path(options.output) if options.output else saved.folder.path
+    if path.is_dir():
+        path /= f"policy.{options.format}"
+    if path.exists() and path.suffix != f".{options.format}":
+        raise UsageError(f"--output: {path} exists, and is no .{options.format} file.")
+    load_tensorflow("export")
+
+    from a3c_ps.agents.export import onnx_model, tflite_model
+
+    convert = onnx_model if options.format == "onnx" else tflite_model
+    write_file(path, convert(saved.agent(), saved))
+    return path
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,25 +4,25 @@ import contextlib
 import dataclasses
 import logging
 import os
-import subprocess
-import sys
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from a3c_ps import host
 from a3c_ps.cli.flags import parse_train_flags, train_help
+from a3c_ps.cli.gpu import check_gpus
 from a3c_ps.cli.terminal import (
     divert_native_output,
     print_outcome,
     progress_display,
 )
-from a3c_ps.config import syntax
 from a3c_ps.config.options import FolderOptions, HostOptions, LaunchOptions, TaskOptions
 from a3c_ps.config.resolve import check_this_host
 from a3c_ps.config.settings import AgentSettings
-from a3c_ps.errors import Exit, ExitError, UsageError
+from a3c_ps.errors import Exit, ExitError
 from a3c_ps.heartbeat import Clock, Shutdown
 from a3c_ps.ps.topology import EVALUATOR, ROLES, Task, task_from
+from a3c_ps.report.tracking import tracking
 from a3c_ps.rundir.folder import FolderLock, Run, RunFolder, TaskLog
 from a3c_ps.supervisor.launcher import Launcher, check_port, free_addresses, toucher
 from a3c_ps.supervisor.process import ForkServer
@@ -42,16 +42,6 @@ Trains in one process, with workers as threads and no socket. Given TF_CONFIG, o
 The same command again resumes the run.
 """
 
-_GPU_PROBE = """
-import sys
-from a3c_ps.errors import UsageError
-from a3c_ps.host import use_gpus
-try:
-    use_gpus([int(number) for number in sys.argv[2:]], float(sys.argv[1]))
-except UsageError as error:
-    print(error)
-"""
-
 
 def launch_usage(arguments: Sequence[str]) -> str:
     return train_help(_LAUNCH_USAGE, arguments, HostOptions, LaunchOptions)
@@ -63,29 +53,35 @@ def run_launch(arguments: Sequence[str]) -> int:
     where = flags.build(FolderOptions)
     if where.reset or not (where.logdir and RunFolder(where.logdir).read_config()):
         cls.fetch(flags.of(cls))
-    # Early, since the kernel refuses once an imported library has started a thread.
-    exposed = host.isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
-
-    opened = open_here(flags.of(cls), where, options, embedded=False)
-    settings = opened.config.settings
     code: int = Exit.FINISHED
-    if not opened.limit_met:
-        if exposed:
-            log.warning(
-                "Warning: the tasks' ports are open to the network (%s). Anyone who can reach them "
-                "can run code as you. Use a firewall, or `a3c-ps train`, which opens none.",
-                exposed,
-            )
-        log.info("Launching %d ps, the chief and %d worker(s).", settings.ps, settings.workers)
-        with (
-            Clock() as clock,
-            contextlib.closing(ForkServer(ROLES, opened.lock)) as starter,
-            progress_display(opened.folder, settings) as refresh,
-        ):
-            launcher = Launcher(options, starter, clock, Shutdown().catch_signals(), refresh)
-            code = launcher.run_cluster(opened, free_addresses(settings.ps))
+    with tracking(options.tracker) as follow:
+        # Early, since the kernel refuses once an imported library has started a thread.
+        exposed = host.isolate() if flags.build(LaunchOptions).isolate else "--noisolate"
+        opened = open_here(flags.of(cls), where, options, embedded=False)
+        if not opened.limit_met:
+            follow(opened.folder)
+            code = _launch(opened, options, exposed)
     print_outcome(opened.folder)
     return code
+
+
+def _launch(run: Run, options: HostOptions, exposed: str | None) -> int:
+    """Runs a cluster to its end. `exposed` says why its ports are not hidden, if they are not."""
+    settings = run.config.settings
+    if exposed:
+        log.warning(
+            "Warning: the tasks' ports are open to the network (%s). Anyone who can reach them "
+            "can run code as you. Use a firewall, or `a3c-ps train`, which opens none.",
+            exposed,
+        )
+    log.info("Launching %d ps, the chief and %d worker(s).", settings.ps, settings.workers)
+    with (
+        Clock() as clock,
+        contextlib.closing(ForkServer(ROLES, run.lock)) as starter,
+        progress_display(run.folder, settings) as refresh,
+    ):
+        launcher = Launcher(options, starter, clock, Shutdown().catch_signals(), refresh)
+        return launcher.run_cluster(run, free_addresses(settings.ps))
 
 
 def train_usage(arguments: Sequence[str]) -> str:
@@ -99,7 +95,7 @@ def run_train(arguments: Sequence[str]) -> int:
     given, where, options = flags.of(cls), flags.build(FolderOptions), flags.build(HostOptions)
     if task is None:
         return run_embedded(given, where, options)
-    return run_task(task, given, where, options, task_options.heartbeat_file)
+    return run_task(task, given, where, options, task_options)
 
 
 def open_here(
@@ -117,47 +113,58 @@ def open_here(
 
 def run_embedded(given: Mapping[str, Any], where: FolderOptions, options: HostOptions) -> int:
     """Trains in this process, and returns the exit code."""
-    run = open_here(given, where, options, embedded=True)
     code: int = Exit.FINISHED
-    if not run.limit_met:
-        shutdown = Shutdown().catch_signals()
-        task_log = TaskLog(run.folder, "chief-0")
-        divert_native_output(task_log)
-        with progress_display(run.folder, run.config.settings) as refresh:
-
-            def each_poll() -> None:
-                refresh()
-                task_log.trim()
-
-            host.keep_freed_memory()
-            with host.importing():
-                from a3c_ps.roles.embedded import train_embedded
-
-            code = train_embedded(run, options, shutdown, each_poll)
+    with tracking(options.tracker) as follow:
+        run = open_here(given, where, options, embedded=True)
+        if not run.limit_met:
+            follow(run.folder)
+            code = _train_here(run, options)
     print_outcome(run.folder)
     return code
 
 
+def _train_here(run: Run, options: HostOptions) -> int:
+    shutdown = Shutdown().catch_signals()
+    task_log = TaskLog(run.folder, "chief-0")
+    divert_native_output(task_log)
+    with progress_display(run.folder, run.config.settings) as refresh:
+
+        def each_poll() -> None:
+            refresh()
+            task_log.trim()
+
+        host.keep_freed_memory()
+        with host.importing():
+            from a3c_ps.roles.embedded import train_embedded
+
+        return train_embedded(run, options, shutdown, each_poll)
+
+
 def run_task(
-    task: Task, given: Mapping[str, Any], where: FolderOptions, options: HostOptions, heartbeat: str
+    task: Task,
+    given: Mapping[str, Any],
+    where: FolderOptions,
+    options: HostOptions,
+    own: TaskOptions,
 ) -> int:
-    """Supervises one task of a cluster. `heartbeat` is the file of a liveness probe, if any."""
+    """Supervises one task of a cluster."""
     if task.role == EVALUATOR:
         log.info("The chief evaluates, so this evaluator task has nothing to do.")
         return Exit.FINISHED
     shutdown = Shutdown().catch_signals()
-    touch = toucher(heartbeat)
+    touch = toucher(own.heartbeat_file)
     options = dataclasses.replace(
         options, worker_threads=options.worker_threads or host.usable_cores()
     )
     with Clock() as clock:
         if task.role == "chief":
-            return _run_chief(task, given, where, options, shutdown, clock, touch)
+            return _run_chief(task, given, where, options, shutdown, clock, touch, own)
         if task.role == "ps":
             check_port(task)
         folder = RunFolder(where.logdir) if where.logdir else None
         with contextlib.closing(ForkServer([task.role])) as starter:
-            return Launcher(options, starter, clock, shutdown, touch).run_task(task, folder)
+            launcher = Launcher(options, starter, clock, shutdown, touch)
+            return launcher.run_task(task, folder, own.restart_in_place)
 
 
 def _run_chief(
@@ -168,6 +175,7 @@ def _run_chief(
     shutdown: Shutdown,
     clock: Clock,
     touch: Callable[[], None],
+    own: TaskOptions,
 ) -> int:
     """Takes the run folder, once any earlier chief has let go, and supervises the chief."""
     from a3c_ps.rundir.prepare import open_run
@@ -176,43 +184,52 @@ def _run_chief(
         log.info("Waiting for another chief to let go of %s.", folder.path)
         deadline = clock.now() + options.wait_timeout
         while (lock := folder.try_lock()) is None:
-            touch()
-            if shutdown.code is not None:
-                raise ExitError(shutdown.code)
             if clock.now() > deadline:
                 log.error("Another chief still has %s after --wait_timeout.", folder.path)
                 raise ExitError(Exit.RESTART)
         return lock
 
     given = {**given, "ps": len(task.ps_hosts)}
-    try:
-        run = open_run(given, where, wait_for_lock=wait_for_lock, by_scheduler=True)
-    except ExitError as ending:
-        return ending.code
-    starter = ForkServer([task.role], run.lock)
-    with contextlib.closing(starter), progress_display(run.folder, run.config.settings) as refresh:
+    with contextlib.ExitStack() as stack:
+        follow = stack.enter_context(tracking(options.tracker))
+        try:
+            with _responsive(shutdown, touch):
+                run = open_run(given, where, wait_for_lock=wait_for_lock, by_scheduler=True)
+                follow(run.folder)
+        except ExitError as ending:
+            return ending.code
+        starter = stack.enter_context(contextlib.closing(ForkServer([task.role], run.lock)))
+        refresh = stack.enter_context(progress_display(run.folder, run.config.settings))
 
         def each_poll() -> None:
             refresh()
             touch()
 
-        code = Launcher(options, starter, clock, shutdown, each_poll).run_task(task, run.folder)
+        launcher = Launcher(options, starter, clock, shutdown, each_poll)
+        code = launcher.run_task(task, run.folder, own.restart_in_place)
     if code != Exit.USAGE:
         print_outcome(run.folder)
     return code
 
 
-def check_gpus(options: HostOptions) -> None:
-    """Finds a missing GPU before anything starts, without loading TensorFlow in this process."""
-    numbers = [str(number) for number in syntax.whole_numbers(options.gpus)]
-    if numbers:
-        command = [
-            sys.executable,
-            "-P",
-            "-c",
-            _GPU_PROBE,
-            str(options.gpu_memory_fraction),
-            *numbers,
-        ]
-        if problem := subprocess.run(command, capture_output=True, text=True, check=False).stdout:
-            raise UsageError(problem.strip())
+@contextlib.contextmanager
+def _responsive(shutdown: Shutdown, touch: Callable[[], None]) -> Iterator[None]:
+    """Feeds the liveness probe, and exits on a signal, while the block reads slow inputs.
+
+    Nothing has been trained yet, and a run folder survives a kill at any moment.
+    """
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            touch()
+            if shutdown.code is not None:
+                os._exit(shutdown.code)
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -150,6 +150,11 @@ def _fields_of(cls: type) -> dict[str, Field]:
     return fields
 
 
+def legacy_values(cls: type) -> dict[str, Any]:
+    """Returns the values of the runs that were stored before some of the settings existed."""
+    return {n: f.rule.legacy for n, f in fields_of(cls).items() if f.rule.legacy is not None}
+
+
 def values_of(settings: object, cls: type) -> dict[str, Any]:
     """Returns the values of those flags that `cls` has."""
     return {name: getattr(settings, name) for name in fields_of(cls)}
@@ -180,6 +185,19 @@ def parse_values(values: Mapping[str, Any], *classes: type) -> dict[str, Any]:
     return {
         name: fields[name].parse(_as_text(name, v)) for name, v in values.items() if v is not None
     }
+
+
+def without_aliases(values: Mapping[str, Any], table: "AliasTable") -> dict[str, Any]:
+    """Puts the flags that aliases stand for in their place, among flags that come from Python."""
+    result = {name: value for name, value in values.items() if name not in table}
+    for name, value in values.items():
+        if name in table and value is not None:
+            flags = translate_alias(name, _as_text(name, value), table, lambda flag: True)
+            for flag in flags:
+                if result.get(flag) is not None:
+                    raise UsageError(f"{name} stands for {flag}, which is given too. Give one.")
+            result |= flags
+    return result
 
 
 def _as_text(name: str, value: object) -> str:

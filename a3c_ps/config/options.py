@@ -8,6 +8,13 @@ from a3c_ps.config.limits import MAX_FRAMES, MAX_TASK_INDEX
 from a3c_ps.errors import UsageError
 
 
+def tracker_names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not set(names) <= {"wandb", "mlflow"}:
+        raise ValueError("wandb, mlflow, or both with a comma between them")
+    return list(dict.fromkeys(names))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FolderOptions(Checked):
     """The run folder."""
@@ -51,6 +58,13 @@ class HostOptions(Checked):
         old_name="renew_ps_after",
     )
 
+    tracker: str = setting(
+        "",
+        "The chief also sends settings, curves and videos to wandb, mlflow, or wandb,mlflow.",
+        syntax=tracker_names,
+        any_case=True,
+    )
+
     def gpu_of(self, worker: int) -> int | None:
         gpus = syntax.whole_numbers(self.gpus)
         return gpus[worker % len(gpus)] if gpus else None
@@ -75,6 +89,9 @@ class TaskOptions(Checked):
         0, "Added to --task_index, for a second Job of workers.", minimum=0, maximum=MAX_TASK_INDEX
     )
     ps_hosts: str = setting("", "Every ps as HOST:PORT, in order, with commas between them.")
+    restart_in_place: bool = setting(
+        False, "After a lost ps or a terminated process, start again here and do not exit."
+    )
     heartbeat_file: str = setting("", "A file to touch every few seconds, for a liveness probe.")
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from a3c_ps import host
 from a3c_ps.config import limits
-from a3c_ps.config.fields import fields_of, with_present_names
+from a3c_ps.config.fields import fields_of, legacy_values, with_present_names
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.errors import LimitError, UsageError, describe, suggest
 from a3c_ps.host import host_memory
@@ -85,8 +85,7 @@ def settings_from(values: Mapping[str, Any]) -> AgentSettings:
             f"The run has settings that this version of a3c_ps does not know: {', '.join(unknown)}."
             " Use the version that started it, or a later one."
         )
-    legacy = {n: f.rule.legacy for n, f in fields_of(cls).items() if f.rule.legacy is not None}
-    return cls(**legacy | values)
+    return cls(**legacy_values(cls) | values)
 
 
 def default_logdir(given: Mapping[str, Any]) -> str:

@@ -214,7 +214,9 @@ class OptimizerSettings(Checked):
         1024, "SOAP leaves a longer side of a layer's matrix unrotated.", minimum=1, maximum=4096
     )
     optimizer_epsilon: float = setting(1e-5, "The epsilon of Adam, RMSProp or SOAP.", above=0)
-    use_locking: bool = setting(True, "Apply one update at a time to each shard.")
+    use_locking: bool = setting(
+        True, "No effect: TensorFlow always applies one update at a time to each shard."
+    )
     half_wire: bool = setting(
         False, "On a cluster, a push's gradient and weights travel in 16 bits. The ps keeps 32."
     )
@@ -328,6 +330,13 @@ class AgentSettings(EnvChoice, OptimizerSettings, ChiefSettings, RunSettings):
     def tasks(self) -> dict[str, Self]:
         """Returns the settings of each task by name. The run's score is that of the first."""
         return {"": self}
+
+    def task_flags(self) -> tuple[str, ...]:
+        """Returns the flags that say what is learnt. A report names the task by the last."""
+        return ("env",)
+
+    def task_name(self) -> str:
+        return str(getattr(self, self.task_flags()[-1]))
 
     def task_of(self, worker: int) -> str:
         return ""

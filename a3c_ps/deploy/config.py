@@ -1,4 +1,4 @@
-"""The options of `a3c-ps k8s`, and the text forms that they take."""
+"""The options of `a3c-ps k8s` and `a3c-ps slurm`, and the text forms that they take."""
 
 import dataclasses
 import re
@@ -90,13 +90,15 @@ class KubernetesOptions(Checked):
     storage_class: str = setting("", "The class of a new claim.", syntax=_object_name)
     tensorboard: bool = setting(True, "Run TensorBoard beside the chief.")
 
-    chief_resources: str = setting("cpu=500m,memory=2Gi", "The chief's requests.", syntax=resources)
+    chief_resources: str = setting(
+        "cpu=500m", "The chief's requests. Memory follows the network's size.", syntax=resources
+    )
     chief_node_selector: str = setting("", "Labels of the chief's node.", syntax=labels)
     chief_tolerations: str = setting("", "Taints that the chief accepts.", syntax=tolerations)
-    ps_resources: str = setting("cpu=1,memory=2Gi", "Each ps's requests.", syntax=resources)
+    ps_resources: str = setting("cpu=1", "Each ps's requests, likewise.", syntax=resources)
     ps_node_selector: str = setting("", "Labels of the ps tasks' nodes.", syntax=labels)
     ps_tolerations: str = setting("", "Taints that a ps accepts.", syntax=tolerations)
-    worker_resources: str = setting("cpu=1,memory=1536Mi", "A worker's requests.", syntax=resources)
+    worker_resources: str = setting("cpu=1", "A worker's requests, likewise.", syntax=resources)
     worker_node_selector: str = setting("", "Labels of the workers' nodes.", syntax=labels)
     worker_tolerations: str = setting("", "Taints that a worker accepts.", syntax=tolerations)
     worker_gpus: int = setting(0, "NVIDIA GPUs per worker.", minimum=0, maximum=1)
@@ -106,3 +108,34 @@ class KubernetesOptions(Checked):
     essential_node_selector: str | None = setting(None, "Likewise.", syntax=labels)
     essential_tolerations: str | None = setting(None, "Likewise.", syntax=tolerations)
     essential_gpus: int | None = setting(None, "Likewise.", minimum=0, maximum=1)
+
+
+def _nodes(text: str) -> None:
+    if not re.fullmatch(r"[1-9]\d{0,3}(-[1-9]\d{0,3})?", text, re.ASCII):
+        raise ValueError("a number of nodes, or a range such as 1-4")
+
+
+def _time_limit(text: str) -> None:
+    if not re.fullmatch(r"((\d+-)?\d+(:\d+){0,2})?", text, re.ASCII):
+        raise ValueError("minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SlurmOptions(Checked):
+    """Slurm (`slurm` only)."""
+
+    nodes: str = setting(
+        "1",
+        "Nodes for the workers, such as 2 or 1-4. With any value but 1, the tasks' ports are open.",
+        syntax=_nodes,
+    )
+    time_limit: str = setting(
+        "", "As sbatch's --time. Unset: the partition's default.", syntax=_time_limit
+    )
+    save_seconds: int = setting(
+        120, "How long before the time limit the job saves and requeues.", minimum=1, maximum=65535
+    )
+
+    @property
+    def most_nodes(self) -> int:
+        return int(self.nodes.split("-")[-1])

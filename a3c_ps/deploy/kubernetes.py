@@ -8,6 +8,7 @@ from typing import Any
 from a3c_ps.config.fields import fields_of
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.deploy.config import KubernetesOptions, labels, resources, tolerations
+from a3c_ps.deploy.memory import mebibytes
 from a3c_ps.errors import Exit
 
 Manifest = dict[str, Any]
@@ -29,6 +30,7 @@ class Pods:
     """Builds the pod templates of one run."""
 
     options: KubernetesOptions  # With `name` set.
+    settings: AgentSettings
     logdir: str
     run_flags: Mapping[str, Any]  # For the chief.
     host_flags: Mapping[str, Any]  # For every task.
@@ -68,17 +70,21 @@ class Pods:
             if self.options.tensorboard:
                 spec["initContainers"] = [self._tensorboard_container()]
         spec = {key: value for key, value in spec.items() if value not in ({}, [])}
-        return {"metadata": {"labels": self.labels(role)}, "spec": spec}
+        # Istio's proxy would keep the pod from ending, and cut the tasks' own connections.
+        no_proxy = {"sidecar.istio.io/inject": "false"}
+        metadata = {"labels": self.labels(role) | no_proxy, "annotations": dict(no_proxy)}
+        return {"metadata": metadata, "spec": spec}
 
     def requests(self, profile: str, role: str) -> dict[str, str]:
         default = fields_of(KubernetesOptions)[f"{role}_resources"].default
-        given = self._option(profile, "resources")
-        return resources(default) | resources(given)
+        has_gpu = role == "worker" and bool(self._option(profile, "gpus"))
+        memory = {"memory": f"{mebibytes(self.settings, role, has_gpu)}Mi"}
+        return resources(default) | memory | resources(self._option(profile, "resources"))
 
     def _task_container(self, profile: str, role: str, task_arguments: list[str]) -> Manifest:
         requests = self.requests(profile, role)
         limits: Manifest = {"memory": requests["memory"]}
-        flags = {**self.host_flags, "heartbeat_file": _HEARTBEAT}
+        flags = {**self.host_flags, "heartbeat_file": _HEARTBEAT, "restart_in_place": True}
         if role == "chief":
             flags |= {"logdir": self.logdir, **self.run_flags}
         if role == "worker":
@@ -142,8 +148,8 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def manifests(pods: Pods, settings: AgentSettings) -> list[Manifest]:
-    objects = [_network_policy(pods)]
+def manifests(pods: Pods) -> list[Manifest]:
+    objects, settings = [_network_policy(pods)], pods.settings
     if not pods.options.volume_claim:
         objects.append(_claim(pods))
     if pods.options.kind == "tfjob":
@@ -244,7 +250,8 @@ def _tfjob(pods: Pods, settings: AgentSettings) -> Manifest:
     replicas = {
         role: {
             "replicas": count,
-            "restartPolicy": "ExitCode",
+            # Under ExitCode, a worker's exit 1 would fail the whole run. The chief judges that.
+            "restartPolicy": "OnFailure" if role == "Worker" else "ExitCode",
             "template": pods.template(role.lower(), []),
         }
         for role, count in counts.items()

@@ -52,7 +52,9 @@ class DiscreteActions:
     def log_probability(self, outputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns log π(a), as [N], for [N, outputs] logits and [N, width] actions."""
         rows, parts = np.arange(len(outputs)), np.split(outputs, np.cumsum(self.sizes)[:-1], axis=1)
-        logs = [p[rows, actions[:, i]] - np.logaddexp.reduce(p, axis=1) for i, p in enumerate(parts)]
+        logs = [
+            p[rows, actions[:, i]] - np.logaddexp.reduce(p, axis=1) for i, p in enumerate(parts)
+        ]
         return np.asarray(sum(logs))
 
     def uniform(self, count: int, random: np.random.Generator) -> np.ndarray:

@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 from keras.layers import Layer
 
-from a3c_ps.envs.base import ContinuousActions, EnvSpec, MixedActions
-from a3c_ps.networks.config import ColumnSettings, Head
+from a3c_ps.envs.base import EnvSpec
+from a3c_ps.networks.config import ColumnSettings, Head, head_of
 from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.layers import (
     HIDDEN_GAIN,
@@ -106,14 +106,7 @@ class ActorCritic:
 
     def __init__(self, settings: ColumnSettings, spec: EnvSpec, initial: Initializers) -> None:
         self.spec = spec
-        if isinstance(spec.actions, ContinuousActions):
-            head = Head("means", spec.actions.width)
-        elif isinstance(spec.actions, MixedActions):
-            reals = spec.actions.continuous.width
-            head = Head("logits", spec.actions.discrete.outputs + reals, reals)
-        else:
-            head = Head("logits", spec.actions.outputs)
-        self.columns = self._make_columns(settings, head, initial)
+        self.columns = self._make_columns(settings, head_of(spec.actions), initial)
         self.state_size = sum(column.state_size for column in self.columns.values())
         # The first call builds the weights.
         self.call(tf.zeros((2, *spec.shape), spec.dtype), tf.zeros((2, self.state_size)))

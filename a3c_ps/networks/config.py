@@ -15,7 +15,7 @@ from a3c_ps.config.limits import MAX_SAMPLES, MAX_UNITS
 if TYPE_CHECKING:
     import numpy as np
 
-    from a3c_ps.envs.base import EnvSpec
+    from a3c_ps.envs.base import ActionSpace, EnvSpec
     from a3c_ps.networks.actor_critic import ActorCritic
 
 HEIGHT, WIDTH = 0, 1  # An image's axes.
@@ -129,6 +129,17 @@ class Head(NamedTuple):
     name: str  # "logits", or "means" for continuous actions.
     size: int
     reals: int = 0  # After logits: how many of its outputs are means.
+
+
+def head_of(actions: "ActionSpace") -> Head:
+    from a3c_ps.envs.base import ContinuousActions, MixedActions
+
+    if isinstance(actions, ContinuousActions):
+        return Head("means", actions.width)
+    if isinstance(actions, MixedActions):
+        reals = actions.continuous.width
+        return Head("logits", actions.discrete.outputs + reals, reals)
+    return Head("logits", actions.outputs)
 
 
 class TorsoSize(NamedTuple):

@@ -38,10 +38,13 @@ class Normalize(keras.layers.Layer):
         self.scale = self.add_weight(spec.shape[1:], scale, trainable=False, name="scale")
 
     def call(self, observations: Any) -> Any:
+        return self.with_statistics_of(self, observations)
+
+    def with_statistics_of(self, other: "Normalize", observations: Any) -> Any:
         if self._packed:
             observations = unpack(observations, self._packed)
         normalize = fused(self._normalize) if self._is_image else self._normalize
-        return normalize(observations, *map(tf.convert_to_tensor, (self.mean, self.scale)))
+        return normalize(observations, *map(tf.convert_to_tensor, (other.mean, other.scale)))
 
     def _normalize(self, observations: Any, mean: Any, scale: Any) -> Any:
         frames = (keras.ops.cast(observations, "float32") - mean) * scale

@@ -38,8 +38,8 @@ class Initializers:
         return None if self._random is None else int(self._random.integers(2**31 - 1))
 
     def __call__(self, gain: float) -> Any:
-        """Returns a kernel's initializer. Only the orthogonal kind uses `gain`."""
-        if (seed := self.seed()) is None:
+        """Returns a kernel's initializer. Only the orthogonal kind uses a `gain` other than 0."""
+        if (seed := self.seed()) is None or not gain:
             return "zeros"
         if self._kind == "glorot":
             return keras.initializers.GlorotUniform(seed)

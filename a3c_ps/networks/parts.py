@@ -14,7 +14,13 @@ MASKED = -1e9
 
 
 def unpack(observations: tf.Tensor, spec: EnvSpec) -> tf.Tensor:
-    """Turns [N, stack, bytes] observations into the floats of `spec.unpacked`, without the mask."""
+    """Turns [N, stack, bytes] observations into the floats of `spec.unpacked`, without the mask.
+
+    It also takes the floats from `join`.
+    """
+    if observations.dtype == tf.float32:
+        size = sum(part.size for part in spec.inputs)
+        return tf.reshape(observations[:, :, :size], (-1, *spec.unpacked.shape))
     stack, columns, start = spec.shape[0], [], 0
     for part in spec.inputs:
         values = observations[:, :, start : start + part.bytes]
@@ -25,13 +31,17 @@ def unpack(observations: tf.Tensor, spec: EnvSpec) -> tf.Tensor:
     return tf.reshape(tf.concat(columns, axis=2), (-1, *spec.unpacked.shape))
 
 
-def pack(parts: Sequence[tf.Tensor], spec: EnvSpec) -> tf.Tensor:
-    """Packs an export's inputs: [N, stack, ...] for each part, and [N, choices] for a mask."""
+def join(parts: Sequence[tf.Tensor], spec: EnvSpec) -> tf.Tensor:
+    """Joins an export's inputs: [N, stack, ...] for each part, and [N, choices] for a mask.
+
+    The result is [N, stack, values] of floats, since ONNX cannot take a float's bytes apart.
+    """
     stack, columns = spec.shape[0], []
     for part, values in zip(spec.parts, parts, strict=True):
+        values = tf.cast(values, tf.float32)
         if part not in spec.inputs:
-            values = tf.repeat(tf.cast(values, tf.uint8)[:, None], stack, axis=1)
-        columns.append(tf.reshape(tf.bitcast(values, tf.uint8), (-1, stack, part.bytes)))
+            values = tf.stack([values] * stack, axis=1)
+        columns.append(tf.reshape(values, (-1, stack, part.size)))
     return tf.concat(columns, axis=2)
 
 
@@ -42,9 +52,9 @@ def mask_outputs(outputs: tf.Tensor, observations: tf.Tensor, spec: EnvSpec) -> 
     """
     if not spec.mask_size:
         return outputs
-    allowed = observations[:, -1, -spec.mask_size :] != 0
+    mask = tf.cast(observations[:, -1, -spec.mask_size :], tf.float32)
     reals = spec.actions.outputs - spec.mask_size  # Any continuous actions follow the logits.
-    return tf.where(tf.pad(allowed, [(0, 0), (0, reals)], constant_values=True), outputs, MASKED)
+    return tf.where(tf.pad(mask, [(0, 0), (0, reals)], constant_values=1) > 0, outputs, MASKED)
 
 
 class PartsEncoder(Layer):

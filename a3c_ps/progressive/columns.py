@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras.layers import Layer
 
-from a3c_ps.config import syntax
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.actor_critic import (
     POLICY_GAIN,
@@ -21,10 +20,12 @@ from a3c_ps.networks.actor_critic import (
     PolicyOutput,
 )
 from a3c_ps.networks.config import ColumnSettings, Head
+from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.layers import HIDDEN_GAIN, Initializers, flat
-from a3c_ps.progressive.config import TransferSettings, column_prefix
+from a3c_ps.progressive.config import TransferSettings, column_prefix, task_key
 
 _POLICY = "policy"  # The policy's last layer, under one name for all kinds of action.
+_FEATURE_SIZE = 0.5  # The root mean square of a new network's activations, roughly.
 
 
 class ProgressiveNetwork(ActorCritic):
@@ -85,12 +86,33 @@ class ProgressiveNetwork(ActorCritic):
         for (prefix, column), parents in zip(self.columns.items(), self._parents, strict=True):
             own_state = state[:, start : start + column.state_size]
             start += column.state_size
-            has_own_inputs = prefix and self._settings.source_statistics
-            inputs = column.normalize(observations) if has_own_inputs else shared
+            inputs = shared
+            if prefix and self._settings.source_statistics is not False:
+                statistics = self._statistics_for(len(results))
+                inputs = column.normalize.with_statistics_of(statistics, observations)
             seen = Activations([results[j][1] for j in parents])
             lateral = functools.partial(column.add_lateral, seen)
-            results.append((column.run(inputs, own_state, ended, hook, lateral), seen))
+            output = column.run(inputs, own_state, ended, hook, lateral)
+            if (place := column.transfer.copied_column) is not None:
+                copied, _ = results[parents[place]]
+                output = output._replace(
+                    outputs=output.outputs + copied.outputs, values=output.values + copied.values
+                )
+            results.append((output, seen))
         return results
+
+    def _statistics_for(self, place: int) -> Normalize:
+        """Returns the input layer through whose statistics a frozen column sees this run's task.
+
+        By default, a column from another task borrows those of the first that learnt this one.
+        """
+        columns = list(self.columns.values())
+        tasks = [task_key(each.settings) for each in self._frozen]
+        tasks.append(task_key(dataclasses.asdict(self._settings)))
+        own, first = columns[place], columns[tasks.index(tasks[-1])]
+        can_borrow = own.transfer.input_norm == first.transfer.input_norm == "standardize"
+        borrows = can_borrow and tasks[place] != tasks[-1] and not self._settings.source_statistics
+        return first.normalize if borrows else own.normalize
 
 
 @dataclasses.dataclass
@@ -110,7 +132,7 @@ class LateralColumn(Column):
         self, settings: TransferSettings, spec: EnvSpec, head: Head, initial: Initializers
     ) -> None:
         super().__init__(settings, spec, head, initial)
-        self._transfer = settings
+        self.transfer = settings
         self._initial = initial
         self.adapters: dict[str, Adapter] = {}
 
@@ -120,13 +142,13 @@ class LateralColumn(Column):
         """Returns a layer's `own` output plus its adapter's, which the first call builds."""
         name = _POLICY if layer is self.policy_head[-1] else layer.name
         seen.inputs[name] = x
-        if not (seen.parents and self._transfer.has_lateral(name)):
+        if not (seen.parents and self.transfer.has_lateral(name)):
             return own
         earlier = [parent.inputs[name] for parent in seen.parents]
         if name not in self.adapters:
             gain = POLICY_GAIN if name == _POLICY else 1.0
             shapes = [h.shape for h in earlier]
-            self.adapters[name] = Adapter(layer, gain, shapes, self._transfer, self._initial)
+            self.adapters[name] = Adapter(layer, gain, shapes, self.transfer, self._initial)
         lateral = self.adapters[name](earlier)
         seen.terms[name] = own, lateral
         return own + lateral
@@ -139,6 +161,10 @@ class Adapter(Layer):
     channels] feature maps. The brackets join these on the last axis, and each scale_j is a learnt
     number. V reduces them to --adapter_width times one column's width, and U gives them the shape
     of the layer's output.
+
+    With --normalize_laterals, each sample's h_j is first brought to the size of a new network's
+    features, and U starts at 0. So neither the output nor the gradient depends on how large an
+    earlier column's features are.
 
     The result is linear, and is added to the layer's own output before its activation. An LSTM has
     four activations, so there it is added to the input.
@@ -155,6 +181,8 @@ class Adapter(Layer):
         """`shapes` are those of the earlier columns' inputs to the layer."""
         name = f"{layer.name}_lateral"
         super().__init__(name=name)
+        self._normalizes = settings.normalize_laterals
+        gain = 0 if self._normalizes else gain
         first = keras.initializers.Constant(settings.lateral_scale)
         self.scales = self.add_weight((len(shapes),), first, name="scales")
         shape = shapes[0][1:]
@@ -180,8 +208,15 @@ class Adapter(Layer):
             self.u = initial.dense(size, gain, f"{name}_u", use_bias=False)
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        if self._normalizes:
+            inputs = [_normalized(h) for h in inputs]
         scaled = [self.scales[j] * (flat(h) if self._flatten else h) for j, h in enumerate(inputs)]
         return self.u(self.v(tf.concat(scaled, axis=-1)))
+
+
+def _normalized(features: tf.Tensor) -> tf.Tensor:
+    squares = tf.reduce_mean(tf.square(features), range(1, len(features.shape)), keepdims=True)
+    return features * (_FEATURE_SIZE * tf.math.rsqrt(squares + 1e-12))
 
 
 def share(own: tf.Tensor, lateral: tf.Tensor) -> tf.Tensor:
@@ -189,48 +224,7 @@ def share(own: tf.Tensor, lateral: tf.Tensor) -> tf.Tensor:
     return tf.math.divide_no_nan(tf.norm(lateral), tf.norm(lateral) + tf.norm(own))
 
 
-def copied_heads(
-    settings: TransferSettings, weights: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """Returns replacements for some of a new network's `weights`, if a column knows its task.
-
-    The new column then starts as that column's policy (after Rusu et al. 2017). A head's adapter is
-    U·relu(V·scale·x). Since relu(y) - relu(-y) = y, two of its hidden units can carry each output
-    of the earlier head. They learn on from there, like all the others.
-    """
-    columns = settings.frozen_columns()
-    task = _task(dataclasses.asdict(settings))
-    places = [j for j, column in enumerate(columns) if _task(column.settings) == task]
-    if not (places and settings.copy_heads and settings.lateral_scale) or settings.init_from:
-        return {}
-    place = places[-1]
-    copies: dict[str, np.ndarray] = {}
-    for head in (columns[place].head["name"], "value"):
-        kernel = weights[f"{column_prefix(place)}{head}/kernel"]
-        bias = weights[f"{column_prefix(place)}{head}/bias"]
-        v_name = f"{head}_lateral_v/kernel"
-        u_name = f"{head}_lateral_u/kernel"
-        rows, size = kernel.shape
-        if u_name not in weights or weights[u_name].shape[1] != size:
-            continue
-        v = weights[v_name].copy()  # [columns * rows, hidden]
-        u = np.zeros_like(weights[u_name])  # [hidden, size]
-        if len(u) < 2 * size:  # The adapter is too narrow to carry the head.
-            continue
-        v[:, : 2 * size] = 0
-        v[place * rows : (place + 1) * rows, : 2 * size] = np.hstack([kernel, -kernel])
-        u[: 2 * size] = np.vstack([np.eye(size), -np.eye(size)]) / abs(settings.lateral_scale)
-        own = np.zeros_like(weights[f"{head}/kernel"])
-        sign = np.float32(np.sign(settings.lateral_scale))
-        copies |= {v_name: sign * v, u_name: u, f"{head}/kernel": own, f"{head}/bias": bias}
-    return copies
-
-
-def _task(settings: Mapping[str, Any]) -> tuple[object, ...]:
-    """Returns what two runs must agree in for one's policy to suit the other.
-
-    On a mirrored picture, or with other actions, the old policy would confidently pick the wrong
-    move.
-    """
-    flips = {"hflip", "vflip"} & set(syntax.variants(settings["variant"]))
-    return flips, *(settings[name] for name in ("env", "actions", "full_action_space"))
+def silent_heads(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Returns zeros for a new network's weights that would add to a copied column's heads."""
+    own = re.compile(r"(logits|means|value)(_lateral_u)?/(kernel|bias)|column/log_spread")
+    return {name: np.zeros_like(value) for name, value in weights.items() if own.fullmatch(name)}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from a3c_ps.config import syntax
@@ -10,6 +11,7 @@ from a3c_ps.config.fields import (
     AliasTable,
     RemovedFlag,
     fields_of,
+    legacy_values,
     renamed_flags,
     renamed_switches,
     setting,
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 # The network of `--preset=progressive_reference`.
 PROGRESSIVE_NETWORK: dict[str, Any] = {
     "laterals": "single",
+    "normalize_laterals": False,
     "lateral_scale": 1.0,
     "adapter_width": 1.0,
     "copy_heads": False,
@@ -65,8 +68,9 @@ class FrozenColumn:
         return f"{self.settings['agent']} on {task}, {weights}"
 
     def network_settings(self) -> "TransferSettings":
-        known = fields_of(TransferSettings)
-        return TransferSettings(**{k: v for k, v in self.settings.items() if k in known})
+        known = {*fields_of(TransferSettings), "copied_column"}
+        values = legacy_values(TransferSettings) | self.settings
+        return TransferSettings(**{k: v for k, v in values.items() if k in known})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,9 +84,10 @@ class TransferSettings(ColumnSettings):
         fixed=True,
     )
     init_from: str = setting("", "A finished run whose weights to start from.", fixed=True)
-    source_statistics: bool = setting(
-        True,
-        "Earlier runs see this task through their own input statistics, not this task's.",
+    source_statistics: bool | None = setting(
+        None,
+        "Earlier runs see this task through their own input statistics, not this task's. "
+        "Unset: true, but for columns from other tasks.",
         fixed=True,
     )
     random_columns: bool = setting(
@@ -94,15 +99,23 @@ class TransferSettings(ColumnSettings):
         choices=("all", "single"),
         fixed=True,
     )
+    normalize_laterals: bool = setting(
+        True,
+        "Laterals add nothing at first, and read each column's features at a fixed size.",
+        fixed=True,
+        legacy=False,
+    )
     lateral_scale: float = setting(1.0, "The first value of each lateral's scale.", fixed=True)
     copy_heads: bool = setting(
-        True, "Start as the last column that learnt this task, unless it is mirrored.", fixed=True
+        True, "Start as the last column that learnt this task, with or without noise.", fixed=True
     )
     adapter_width: float = setting(
         1.0, "An adapter's hidden width over one column's.", above=0, maximum=16, fixed=True
     )
     # No flag: `FrozenColumn`s as JSON, filled in from `columns` and `init_from` as a run begins.
     frozen: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    # No flag: the place of the frozen column whose policy and value are added to the heads' own.
+    copied_column: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,7 +134,8 @@ class TransferSettings(ColumnSettings):
     @property
     def has_running_inputs(self) -> bool:
         """Weights from an earlier run keep the statistics that they were trained with."""
-        return super().has_running_inputs and not (self.init_from and self.source_statistics)
+        keeps_statistics = self.init_from and self.source_statistics is not False
+        return super().has_running_inputs and not keeps_statistics
 
     def build_model(self, spec: "EnvSpec", random: "np.random.Generator | None") -> "ActorCritic":
         if not self.frozen:
@@ -149,6 +163,12 @@ class TransferSettings(ColumnSettings):
     def has_lateral(self, layer: str) -> bool:
         last_dense = f"dense_{len(self.architecture().dense) - 1}"
         return self.laterals == "all" or layer.removeprefix("value_") == last_dense
+
+
+def task_key(settings: Mapping[str, Any], *ignored_variants: str) -> tuple[object, ...]:
+    """Returns what two runs' settings agree in if they show their networks the same things."""
+    variants = set(syntax.variants(settings["variant"])) - set(ignored_variants)
+    return settings["env"], variants, settings.get("wrappers", "")
 
 
 def column_prefix(place: int) -> str:

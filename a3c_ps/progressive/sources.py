@@ -7,7 +7,7 @@ any mixture of ordinary and progressive sources fits, and a column that two shar
 import dataclasses
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,8 @@ from a3c_ps.config.resolve import settings_from
 from a3c_ps.config.settings import AgentSettings
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.errors import UsageError
-from a3c_ps.progressive.config import FrozenColumn, TransferSettings, column_prefix
+from a3c_ps.networks.config import Head, head_of
+from a3c_ps.progressive.config import FrozenColumn, TransferSettings, column_prefix, task_key
 from a3c_ps.ps.layout import CONSTANTS, POLICY, Tensors, prefixed, under, weights_of
 from a3c_ps.rundir import status
 from a3c_ps.rundir.checkpoints import Checkpoint, Checkpoints
@@ -31,7 +32,10 @@ _INPUT = "input/"  # The input statistics.
 _MEAN = f"{_INPUT}mean"
 _SCALE = f"{_INPUT}scale"
 _LARGE_OFFSET = 1.5  # In its own task, a network's inputs have an std of 0.5 (images) or 1.
-_OF_THE_TORSO = ("network", "dense_sizes", "dense_activation", "layer_norm", "width", "height")
+_OF_THE_TORSO = (
+    *("network", "dense_sizes", "dense_activation", "layer_norm"),
+    *("width", "height", "frame_differences"),
+)
 _SHAPE = "the shape of an observation"
 
 
@@ -45,7 +49,7 @@ class _Column(NamedTuple):
 class Inheritance(NamedTuple):
     """What a new run takes from earlier ones."""
 
-    frozen: list[dict[str, Any]]  # For `TransferSettings.frozen`.
+    settings: dict[str, Any]  # Its `frozen` columns, and what else depends on the sources.
     tensors: Tensors  # By their names in the new run's network.
 
 
@@ -79,6 +83,7 @@ def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
     """Reads and checks the runs that --columns and --init_from name."""
     columns: list[_Column] = []
     tensors: Tensors = {}
+    values: dict[str, Any] = {}
     for flag, path in _named_sources(settings):
         try:
             source = _read_source(path)
@@ -91,6 +96,12 @@ def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
         if flag == "--init_from":
             tensors = own.tensors
             source = earlier  # Its own column goes on learning, so only the others are frozen.
+            if earlier:  # They must go on giving it what they gave.
+                theirs = own.record.network_settings()
+                values["copied_column"] = theirs.copied_column
+                values["normalize_laterals"] = theirs.normalize_laterals
+                if settings.source_statistics is None and theirs.source_statistics:
+                    values["source_statistics"] = True
         _merge(columns, source)
     frozen = []
     for place, (record, weights) in enumerate(columns):
@@ -99,7 +110,32 @@ def inherit(settings: TransferSettings, spec: EnvSpec) -> Inheritance:
         tensors = tensors | prefixed(column_prefix(place), weights)
         untrained = record.random or settings.random_columns
         frozen.append(dataclasses.asdict(record) | {"random": untrained})
-    return Inheritance(frozen, tensors)
+    if not settings.init_from:
+        values["copied_column"] = _column_to_copy(settings, spec, [each.record for each in columns])
+    return Inheritance(values | {"frozen": frozen}, tensors)
+
+
+def _column_to_copy(
+    settings: TransferSettings, spec: EnvSpec, columns: list[FrozenColumn]
+) -> int | None:
+    """Returns the place of the last column whose policy suits the new run's task, if any.
+
+    On a mirrored picture, or with other actions, the old policy would confidently pick the wrong
+    move. Fixed noise does no harm, since the input statistics take it out.
+    """
+
+    def task(values: Mapping[str, Any]) -> tuple[object, ...]:
+        return *task_key(values, "noise"), values["actions"], values["full_action_space"]
+
+    if not (settings.copy_heads and settings.lateral_scale) or settings.random_columns:
+        return None
+    own = task(dataclasses.asdict(settings)), head_of(spec.actions)
+    places = [
+        place
+        for place, column in enumerate(columns)
+        if (task(column.settings), Head(**column.head)) == own and not column.random
+    ]
+    return max(places, default=None)
 
 
 def fitting_tensors(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> Tensors:
@@ -120,7 +156,7 @@ def fitting_tensors(inherited: Tensors, fresh: Tensors, settings: TransferSettin
                 f"A source does not fit the network in {name}. Has the code of "
                 f"--network={settings.network} changed since it was trained?"
             )
-    return fits if settings.source_statistics else _without(_INPUT, fits)
+    return _without(_INPUT, fits) if settings.source_statistics is False else fits
 
 
 def earlier_run(
@@ -156,9 +192,11 @@ def _without(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def _warn_of_other_inputs(inherited: Tensors, fresh: Tensors, settings: TransferSettings) -> None:
-    if not settings.source_statistics or settings.input_norm != "standardize":
+    if settings.source_statistics is False or settings.input_norm != "standardize":
         return
     for prefix in (n.removesuffix(_MEAN) for n in inherited if n.endswith(_MEAN)):
+        if prefix and settings.source_statistics is None:
+            continue
         offsets = (fresh[_MEAN] - inherited[prefix + _MEAN]) * inherited[prefix + _SCALE]
         if (size := np.sqrt(np.mean(np.square(offsets)))) > _LARGE_OFFSET:
             log.warning(
@@ -242,8 +280,8 @@ def _check_fit(settings: TransferSettings, spec: EnvSpec, source: _Column, whole
     """Requires a source to have the same layers. With `whole`, they must also compute the same."""
     theirs = settings_from(source.record.settings)
     assert isinstance(theirs, TransferSettings)
-    there = _structure(theirs, whole, settings.source_statistics)
-    here = _structure(settings, whole, settings.source_statistics)
+    own_inputs = settings.source_statistics is not False
+    there, here = _structure(theirs, whole, own_inputs), _structure(settings, whole, own_inputs)
     there[_SHAPE] = (source.record.settings["frame_stack"], *source.tensors[_MEAN].shape)
     here[_SHAPE] = spec.unpacked.shape
     if whole and source.record.parents:

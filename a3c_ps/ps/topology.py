@@ -130,6 +130,12 @@ def _jobs(config: dict[str, Any]) -> dict[str, tuple[str, ...]]:
         raise _malformed('"cluster" must map roles to lists of addresses')
     jobs = {}
     for role, addresses in cluster.items():
+        if isinstance(addresses, dict):  # TensorFlow's sparse form, by index.
+            if role.lower() == "worker":  # It may hide the chief, so worker 0 is a worker.
+                continue
+            if role.lower() == "ps" and set(addresses) != set(map(str, range(len(addresses)))):
+                raise _malformed("cluster.ps must name every ps, from 0 on")
+            addresses = [addresses[i] for i in sorted(addresses, key=lambda i: (len(i), i))]
         if not (isinstance(addresses, list) and all(isinstance(a, str) for a in addresses)):
             raise _malformed(f"cluster.{role} must be a list of addresses")
         jobs[role.lower()] = tuple(addresses)

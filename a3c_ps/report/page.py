@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from a3c_ps.config.settings import SCORE_WINDOW
+from a3c_ps.report.finals import finals_of, rounded
 from a3c_ps.report.runs import AXES, Curve, RunGroup, curves_of, differing_flags, shown
 from a3c_ps.rundir.files import INFO
 from a3c_ps.rundir.folder import recordings_in
@@ -40,12 +41,13 @@ def as_html(groups: Sequence[RunGroup]) -> str:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(shown=shown, duration=duration, clock=_clock)
+    environment.filters.update(shown=shown, number=rounded, duration=duration, clock=_clock)
     return environment.get_template("page.jinja").render(
         version=__version__,
         groups=groups,
         runs=runs,
         colours=colours,
+        finals=list(finals_of(groups)),
         charts={
             task: {
                 titles.get(measure) or _info_title(measure): _chart(each, colours)

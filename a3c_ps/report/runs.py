@@ -1,9 +1,7 @@
-"""A report's numbers: finds runs, groups them, and gives each group's curves, also as CSV."""
+"""A report's numbers: finds runs, groups them, and gives each group's curves."""
 
-import csv
 import dataclasses
 import functools
-import io
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,8 +21,6 @@ _POINTS = 200  # The most in one curve.
 _DEPTHS = ("*", "*/*", "*/*/*")
 # These change no learning curve.
 _UNGROUPED = {"seed", *values_of(ChiefSettings(), ChiefSettings)}
-# The column "game" holds the task.
-_COLUMNS = ("group", "settings", "game", "measure", "axis", "x", "runs", "mean", "min", "max")
 
 
 class Run:
@@ -102,6 +98,7 @@ def group_runs(runs: Sequence[Run]) -> list[RunGroup]:
         if first["preset"] != "default":
             names.append("preset")
         names += [name for name in differing_flags(family) if name not in _UNGROUPED]
+        names = list(dict.fromkeys([*names[:2], *members[0].settings.task_flags(), *names[2:]]))
         label = " ".join(f"{name}={shown(first[name]) or 'none'}" for name in names)
         letter = chr(ord("A") + number % 26) + str(number // 26 or "")
         groups.append(RunGroup(letter, label, members))
@@ -151,7 +148,7 @@ def _series(run: Run) -> Iterator[tuple[tuple[str, str], list[tuple[float, ...]]
         return [(row["steps"], row["seconds"], value) for row, value in pairs if value is not None]
 
     for task, own in run.settings.tasks().items():
-        name = task or own.env
+        name = task or own.task_name()
         evals = [row for row in run.evals if row.get("game", "") == task]
         scores = [row.get("scores", {}).get(task) if task else row["score"] for row in run.metrics]
         yield (name, "score"), rows(run.metrics, scores)
@@ -172,28 +169,3 @@ def _band(runs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     table = np.array([np.interp(x, rows[:, 0], rows[:, 1], np.nan, np.nan) for rows in runs])
     summaries = (summary(table, axis=0) for summary in (np.nanmean, np.nanmin, np.nanmax))
     return x, np.isfinite(table).sum(axis=0), *summaries
-
-
-def as_csv(groups: Sequence[RunGroup]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    for group, task, measure, axis, *numbers in curves_of(groups):
-        for row in zip(*numbers, strict=True):
-            names = group.name, group.label, _as_text(task), measure, axis
-            writer.writerow([*names, *(f"{number:.12g}" for number in row)])
-    for group in groups:
-        totals = {
-            "total_steps": [run.status["steps"] for run in group.runs],
-            "total_seconds": [run.status["seconds"] for run in group.runs],
-            "restarts": [len(run.restarts) for run in group.runs],
-        }
-        for measure, values in totals.items():
-            summary = len(values), f"{sum(values) / len(values):.12g}", min(values), max(values)
-            writer.writerow([group.name, group.label, "", measure, "", "", *summary])
-    return text.getvalue()
-
-
-def _as_text(name: str) -> str:
-    """Quotes a name that a spreadsheet would take for a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name

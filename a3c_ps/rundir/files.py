@@ -4,6 +4,7 @@ A run's histories are JSON Lines files of rows. A restart reads them from the en
 does not matter.
 """
 
+import collections
 import contextlib
 import errno
 import json
@@ -41,6 +42,7 @@ _REQUIRED: dict[str, dict[str, tuple[type, ...]]] = {
     "events": {"time": _NUMBER, "event": (str,)},
 }
 _EPISODES_IN_FULL = 2**20
+_TAIL_LINES, _TAIL_BYTES = 4096, 2**21  # How far back a `RowTail` can follow a roll-back.
 _BLOCK_BYTES = 2**16
 
 _last_warned: dict[str, float] = {}
@@ -206,3 +208,35 @@ def _decode_row(path: Path, line: bytes) -> Row | None:
         return None
     required = _REQUIRED.get(path.stem, {}).items()
     return row if all(isinstance(row.get(key, ()), kinds) for key, kinds in required) else None
+
+
+class RowTail:
+    """Follows a file of rows from its present end, also through roll-backs and resets."""
+
+    def __init__(self, path: Callable[[], Path]) -> None:
+        self._path = path
+        # The newest lines that were seen, each with the position at which it starts.
+        self._seen = collections.deque[tuple[int, bytes]](maxlen=_TAIL_LINES)
+        with contextlib.suppress(OSError), path().open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            self._read_lines(file)
+
+    def new_rows(self) -> list[Row]:
+        with contextlib.suppress(OSError), (path := self._path()).open("rb") as file:
+            while self._seen:
+                start, line = self._seen[-1]
+                file.seek(start)
+                if file.read(len(line)) == line:
+                    break
+                self._seen.pop()
+            else:
+                file.seek(0)
+            return [row for line in self._read_lines(file) if (row := _decode_row(path, line))]
+        return []
+
+    def _read_lines(self, file: IO[bytes]) -> list[bytes]:
+        start, lines = file.tell(), [line for line in file if line.endswith(b"\n")]
+        for line in lines:
+            self._seen.append((start, line))
+            start += len(line)
+        return lines

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import struct
 import time
@@ -18,6 +19,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from a3c_ps.rundir import files
 from a3c_ps.rundir.folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 _MAX_VIDEO_SECONDS = 300
 _LEAST_HEIGHT = 400  # Small screens are enlarged by a whole factor, to keep their pixels sharp.
@@ -110,12 +113,20 @@ class Video:
             # is not UTF-8.
             path: Any = os.fsencode(self._partial.absolute())
             self._writer = cv2.VideoWriter(path, codec, self._rate, size)
+            if not self._writer.isOpened():
+                log.warning(
+                    "No video: OpenCV cannot write %s. Its folder must be writable, and OpenCV's "
+                    "build must have a VP8 encoder, as opencv-python-headless on Linux has.",
+                    self.path,
+                )
+                self._room = 0
+                return
         frame = cv2.resize(rgb, size, interpolation=cv2.INTER_NEAREST)
         self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
         self._room -= 1
 
     def close(self) -> None:
-        if self._writer is not None:
+        if self._writer is not None and self._writer.isOpened():
             self._writer.release()
             with contextlib.suppress(FileNotFoundError):  # The disk had no room for it.
                 self._partial.replace(self.path)

@@ -79,6 +79,15 @@ def open_run(
     is_stopping = by_scheduler and config == stored and _is_stopping(folder)
     try:
         checkpoint = Checkpoints(folder, config.run_id).to_resume() if resumed else None
+        limit_met = None
+        if checkpoint:
+            progress = checkpoint.progress
+            limit_met = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
+        # A command that trains no step stores nothing, unless a chief's process must read it.
+        if resumed and limit_met and not by_scheduler:
+            folder.claim(resumed.run_id)
+            _report_limit(folder, limit_met, resumed.settings, settings)
+            return Run(folder, resumed, lock, limit_met)
         _prepare(folder, config, stored, resumed is not None, is_stopping)
     except BaseException:
         lock.close()
@@ -93,21 +102,31 @@ def open_run(
         folder.record_changes(resumed.settings, settings)
     if is_stopping:
         return Run(folder, config, lock, "stop")
-    limit_met = None
     if checkpoint:
-        progress = checkpoint.progress
-        limit_met = settings.limit_reached(progress.steps, progress.seconds, progress.scores)
         position = settings.timeline(progress.timeline, progress.steps).progress(progress.steps)
         if not limit_met and not scheduled(1, settings.learning_rate_schedule, position):
             log.warning("The learning rate's schedule stands at 0. Give another, to learn on.")
     if limit_met:
-        log.info("The run has reached its --%s. Raise that to train on.", limit_met)
-        status.write_status(folder, status.FINISHED, reason=limit_met)
+        _report_limit(folder, limit_met, settings, settings)
     else:
         for warning in settings.warnings(checkpoint.progress.steps if checkpoint else 0):
             log.warning("Warning: %s", warning)
         status.announce_start(folder)
     return Run(folder, config, lock, limit_met)
+
+
+def _report_limit(folder: RunFolder, limit: str, old: AgentSettings, new: AgentSettings) -> None:
+    log.info("The run has reached its --%s. Raise that to train on.", limit)
+    changed = [f"--{n}" for n in fields_of(type(new)) if getattr(old, n) != getattr(new, n)]
+    if changed:
+        log.warning(
+            "Warning: no step is trained in %s, so %s had no effect. For a new run, choose "
+            "another --logdir.",
+            folder.path,
+            ", ".join(changed),
+        )
+    if status.read_status(folder)["state"] != status.FINISHED:
+        status.write_status(folder, status.FINISHED, reason=limit)
 
 
 def _is_stopping(folder: RunFolder) -> bool:

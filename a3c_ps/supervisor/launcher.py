@@ -78,9 +78,10 @@ class Launcher:
         status.write_status(folder, status.INTERRUPTED, reason=self.shutdown.reason)
         return self.shutdown.code or Exit.FAILED
 
-    def run_task(self, task: Task, folder: RunFolder | None) -> int:
+    def run_task(self, task: Task, folder: RunFolder | None, in_place: bool = False) -> int:
         """Runs one task of a cluster that someone else lays out, and returns its exit code."""
-        supervisor = self._supervisor(LaunchSpec(task, self.options), folder)
+        spec = LaunchSpec(task, self.options, restarts_in_place=in_place)
+        supervisor = self._supervisor(spec, folder)
         try:
             while supervisor.outcome is None and self.shutdown.code is None:
                 self._poll([supervisor])

@@ -52,6 +52,7 @@ class LaunchSpec:
     logdir: str = ""  # Where the chief's folder is now.
     run_id: str = ""  # The run that it must hold.
     last_chance: bool = False  # Another early crash will not be restarted.
+    restarts_in_place: bool = False  # Although there is a scheduler, which would be slow to.
 
     def encode(self) -> str:
         return json.dumps(dataclasses.asdict(self))

@@ -161,7 +161,8 @@ class Supervisor:
         if activity == Activity.CALLING:
             self._say(f"No answer from {child.reading.note} for {limit}.")
             self._restart(child)
-            self._leave_to_scheduler(Exit.RESTART)
+            if self._leaves_restarts_to_scheduler:
+                self.outcome = Exit.RESTART
         else:
             where = " in a step of the environment" if activity == Activity.STEPPING else ""
             self._after_kill(child, f"Frozen for {limit}{where}")
@@ -174,10 +175,10 @@ class Supervisor:
             self._restart(child)
         elif code == -signal.SIGKILL:
             self._after_kill(child, "Was killed", " The kernel does that when memory runs out.")
-        elif code in _TERMINATED and not self._spec.is_launched:
+        elif code in _TERMINATED and self._leaves_restarts_to_scheduler:
             self._say("Was terminated.")
             self._restart(child)
-            self._leave_to_scheduler(Exit.TERMINATED)
+            self.outcome = Exit.TERMINATED
         elif code in _TERMINATED:
             self._after_kill(child, "Was terminated")
         else:
@@ -218,9 +219,9 @@ class Supervisor:
         self._start_at = now + min(0.5 * self._false_starts, _MAX_BACK_OFF)
         self._end_child()
 
-    def _leave_to_scheduler(self, code: Exit) -> None:
-        if not self._spec.is_launched:
-            self.outcome = code
+    @property
+    def _leaves_restarts_to_scheduler(self) -> bool:
+        return not (self._spec.is_launched or self._spec.restarts_in_place)
 
     def _end_child(self) -> None:
         if self._child:

@@ -47,6 +47,8 @@ def validate(objects):
         assert spec["automountServiceAccountToken"] is False
         assert spec["securityContext"]["runAsNonRoot"] is True
         assert "livenessProbe" in spec["containers"][0]
+        assert "--restart_in_place=True" in spec["containers"][0]["args"]
+        assert pod["template"]["metadata"]["annotations"]["sidecar.istio.io/inject"] == "false"
     assert len(pods) >= 3
 
 
@@ -87,6 +89,19 @@ def test_every_option_lands_on_its_role(lab):
     assert "tolerations" not in pods["big-ps"]
     assert [name for name, pod in pods.items() if len(pod["volumes"]) > 1] == ["big-chief"]
     assert all(pod["imagePullSecrets"] == [{"name": "key"}] for pod in pods.values())
+
+
+def test_memory_follows_the_network_and_the_gpu(lab):
+    def memory(*flags):
+        pods = templates(generate(lab, "--name=a", *flags))
+        return {
+            n: int(t["spec"]["containers"][0]["resources"]["limits"]["memory"][:-2])
+            for n, _, t in pods
+        }
+
+    assert memory("--worker_gpus=1") == {"a-chief": 2048, "a-ps": 2048, "a-worker": 1536 + 2048}
+    large = memory("--env=CartPole-v1", "--dense_sizes=8192,8192")  # 134 million weights.
+    assert all(mebibytes > 10 * 512 for mebibytes in large.values())
 
 
 def test_an_existing_volume_is_used_and_not_made(lab):

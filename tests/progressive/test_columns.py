@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from inprocess import Solo, checkpoint_of, saved
-from transfer import LAMP, MATCH, TINY, outputs
+from inprocess import Solo, checkpoint_of, saved, settings_for
+from transfer import DAYLIGHT, LAMP, MATCH, TINY, outputs
 
 from a3c_ps.errors import UsageError
 from a3c_ps.networks.layers import Initializers
@@ -16,7 +16,7 @@ from a3c_ps.ps.layout import under
 
 def test_the_adapter_of_the_worked_example():
     initial = Initializers("fan_in", None)
-    settings = TransferSettings(laterals="single", lateral_scale=0.5)
+    settings = TransferSettings(laterals="single", lateral_scale=0.5, normalize_laterals=False)
     adapter = Adapter(initial.dense(2, 1, "dense"), 1, [tf.TensorShape((1, 2))], settings, initial)
     first = [tf.constant([[1.0, 2.0]])]
     adapter(first)
@@ -59,14 +59,15 @@ def test_frozen_columns_stay_as_they_were_and_are_never_pushed(lamp, agent):
         for weight in ("/scales", "_v/kernel", "_u/kernel"):
             name = f"weights/policy/{layer}_lateral{weight}"
             assert (tensors[name] != solo.first[name]).any(), name
-    metrics = next(metrics for metrics in solo.metrics if "laterals/conv_1_share" in metrics)
+    metrics = next(metrics for metrics in solo.metrics[::-1] if "laterals/conv_1_share" in metrics)
     assert 0 < metrics["laterals/dense_0_share"] < 1
-    assert metrics["laterals/policy_scale_0"] == solo.settings.lateral_scale
+    assert float(metrics["laterals/policy_scale_0"]) == pytest.approx(1, rel=0.2)
 
 
 def test_a_scale_of_zero_is_a_plain_column(lamp):
     for scale, same in ((0.0, True), (1.0, False)):
-        solo = Solo(LAMP, columns=lamp[1], lateral_scale=scale, copy_heads=not scale, **TINY)
+        given = {"normalize_laterals": False, "lateral_scale": scale, "copy_heads": not scale}
+        solo = Solo(LAMP, columns=lamp[1], **given, **TINY)
         plain = {n: v for n, v in solo.first.items() if "lateral" not in n and "column_" not in n}
         alone = outputs(lamp[0].settings, plain)
         assert np.allclose(outputs(solo.settings, solo.first), alone, atol=1e-6) == same
@@ -121,10 +122,35 @@ def test_a_column_on_the_same_task_starts_as_its_source(match, scale, tmp_path):
         assert np.allclose(outputs(solo.settings, solo.first), theirs, atol=1e-4) == copy
 
 
-def test_no_head_is_copied_for_a_mirrored_task(lamp):
-    for variant, copied in (("noise", True), ("hflip", False)):
-        first = Solo(LAMP, columns=lamp[1], variant=variant, **TINY).first
-        assert first["weights/policy/logits/kernel"].any() != copied
+@pytest.mark.parametrize(("first", "env"), [("toys:Pair-v0", MATCH), ("toys:Aim-v0",) * 2])
+def test_heads_are_copied_along_a_chain(first, env, tmp_path):
+    source = Solo(first, 256, learning_rate=0.01).train()
+    for number in range(2):
+        path = saved(source, tmp_path / str(number))
+        source = Solo(env, 256, columns=path, learning_rate=0.01).train()
+    last = Solo(env, columns=saved(source, tmp_path / "last"))
+    theirs = outputs(source.settings, source.store.read())
+    np.testing.assert_allclose(outputs(last.settings, last.first), theirs, atol=1e-6)
+    assert not np.allclose(outputs(source.settings, source.first), theirs, atol=1e-3)
+
+
+def test_no_head_is_copied_for_a_changed_picture(lamp):
+    for variant, place in (("noise", 0), ("hflip", None)):
+        assert settings_for(LAMP, columns=lamp[1], variant=variant, **TINY).copied_column == place
+
+
+def test_a_new_column_starts_as_from_scratch_whatever_its_source(tmp_path):
+    source = Solo(DAYLIGHT, 1, **TINY).train()
+    huge = {n: 30 * v for n, v in source.store.read().items() if n.endswith("/kernel")}
+    source.store.write(source.store.read() | huge)
+    path, found = saved(source, tmp_path / "source"), []
+    for given in ({}, {"columns": path}, {"columns": path, "normalize_laterals": False}):
+        metrics = Solo(LAMP, 1, **TINY, **given).train().metrics
+        found.append([next(m[k] for m in metrics if k in m) for k in ("entropy", "gradient_norm")])
+    scratch, progressive, unscaled = np.array(found)
+    assert progressive[0] == pytest.approx(scratch[0], rel=0.01)
+    assert 0.4 < progressive[1] / scratch[1] < 2.5
+    assert unscaled[1] > 100 * scratch[1]
 
 
 def test_random_columns_keep_only_the_input_statistics(match):

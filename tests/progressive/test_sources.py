@@ -37,11 +37,11 @@ def test_a_source_can_see_a_new_task_through_that_tasks_statistics(tmp_path, fla
     source = Solo(DAYLIGHT, 1, **TINY).train()
     path = saved(source, tmp_path / "source")
     given = TINY | {flag: path}
-    blinded = Solo(LAMP, **given).first
+    blinded = Solo(LAMP, source_statistics=True, **given).first
     assert "Consider --nosource_statistics" in caplog.text
     caplog.clear()
     assert Solo(DAYLIGHT, **given).first
-    solo = Solo(LAMP, source_statistics=False, **given)
+    solo = Solo(LAMP, source_statistics=False, normalize_laterals=False, **given)
     first, theirs = solo.first, source.store.read()
     assert not caplog.text
     assert (first["constants/input/mean"] != theirs["constants/input/mean"]).any()
@@ -50,6 +50,8 @@ def test_a_source_can_see_a_new_task_through_that_tasks_statistics(tmp_path, fla
         return
     unread = {"constants/column_0/input/mean": np.zeros_like(first["constants/input/mean"])}
     assert (outputs(solo.settings, first) == outputs(solo.settings, first | unread)).all()
+    by_default = dataclasses.replace(solo.settings, source_statistics=None)
+    assert (outputs(by_default, first | unread) == outputs(solo.settings, first)).all()
     settings, checkpoint = earlier_run(solo.settings, checkpoint_of(solo), 0)
     assert (outputs(settings, checkpoint.tensors) == outputs(settings, theirs)).all()
     with pytest.raises(UsageError, match="--frame_differences is False there and True here"):

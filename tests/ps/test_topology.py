@@ -26,6 +26,9 @@ def from_tf_config(cluster, role, index=0):
         (PS | WORKERS, ("worker", 0), ("chief", 0)),
         (PS | WORKERS, ("worker", 1), ("worker", 0)),
         (PS, ("worker", 7), ("worker", 7)),
+        (PS | {"worker": {"3": "w:1"}}, ("worker", 3), ("worker", 3)),
+        (PS | {"worker": {"0": "w:1"}}, ("worker", 0), ("worker", 0)),
+        ({"ps": {"1": "[::1]:2", "0": "p:1"}, "chief": {"0": "c:1"}}, ("chief", 0), ("chief", 0)),
         (PS | WORKERS | {"evaluator": ["e:1"]}, ("evaluator", 0), ("evaluator", 0)),
     ],
 )
@@ -40,6 +43,7 @@ def test_forms_of_tf_config(cluster, given, expected):
         ("[]", "JSON object"),
         ('{"cluster": {"ps": ["p:1"]}}', '"task"'),
         ('{"cluster": {"ps": "p:1"}, "task": {"type": "ps"}}', "list of addresses"),
+        ('{"cluster": {"ps": {"1": "p:1"}}, "task": {"type": "ps"}}', "every ps"),
         ('{"cluster": {"ps": ["p"]}, "task": {"type": "ps"}}', "HOST:PORT"),
         ('{"cluster": {"ps": ["p:1"]}, "task": {"type": "ps", "index": 1}}', "no ps 1"),
         ('{"cluster": {"ps": ["p:1"]}, "task": {"type": "ps", "index": -1}}', "whole number"),

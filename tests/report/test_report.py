@@ -3,8 +3,12 @@
 import csv
 import io
 
+import pytest
 from inprocess import Solo, saved
 
+from a3c_ps.agents.spiral.config import SpiralSettings
+from a3c_ps.config.settings import AgentSettings
+from a3c_ps.report.finals import human_normalised, student_quantile
 from a3c_ps.rundir.files import append_rows
 from a3c_ps.rundir.folder import RunFolder
 
@@ -32,6 +36,10 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(lab):
     numbers = [[float(row[key]) for key in ("x", "runs", "mean", "min", "max")] for row in curve]
     assert numbers == [[0, 2, 0, 0, 0], [10, 2, 2, 1, 3], [20, 2, 4, 2, 6], [30, 1, 9, 9, 9]]
     assert [(r["min"], r["max"]) for r in seeds if r["measure"] == "restarts"] == [("0", "1")]
+    (interval,) = (
+        [float(r[k]) for k in ("mean", "min", "max")] for r in seeds if r["measure"] == "final_ci95"
+    )
+    assert interval == pytest.approx([5.5, 5.5 - 12.706 * 3.5, 5.5 + 12.706 * 3.5], abs=0.05)
     assert {row["group"] for row in table} == {"A", "B"}
 
     assert (
@@ -44,3 +52,19 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(lab):
     assert "data:video/webm;base64,ZmlsbQ==" in page and "resumed from a checkpoint" in page
     assert page.split("All settings")[0].count("<code>--") == 1  # Only the learning rate differs.
     assert "holds no run" in lab.run("report", "--logdir=runs/a/logs", code=2).stderr
+
+
+def test_students_quantiles():
+    assert [student_quantile(n) for n in (2, 4, 30)] == pytest.approx(
+        [4.303, 2.776, 2.042], abs=2e-3
+    )
+
+
+def test_atari_scores_are_human_normalised_under_any_name():
+    for env in ("kung_fu_master", "ALE/KungFuMaster-v5"):
+        assert human_normalised(AgentSettings(env=env), 22736.3) == 1
+    assert human_normalised(AgentSettings(env="CartPole-v1"), 500) is None
+
+
+def test_a_painter_is_named_by_its_dataset():
+    assert SpiralSettings(env="mnist", dataset="faces.npz").task_name() == "faces.npz"

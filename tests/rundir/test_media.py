@@ -22,6 +22,14 @@ def test_a_video_is_webm_that_decodes(tmp_path):
     assert capture.read()[1][100, 100] == pytest.approx((0, 0, 255), abs=8)  # Red, as BGR.
 
 
+def test_a_video_that_cannot_be_written_says_so_once(tmp_path, caplog):
+    video = Video(tmp_path / "no such folder/step-5.webm", 15)
+    for _ in range(2):
+        video.add(np.zeros((8, 8, 3), np.uint8))
+    video.close()
+    assert caplog.text.count("No video") == 1
+
+
 def test_tensorboard_reads_the_settings_as_hparams(tmp_path):
     folder = RunFolder(tmp_path)
     folder.make_directories()

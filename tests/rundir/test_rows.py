@@ -46,3 +46,18 @@ def test_episode_rows_thin_out_after_the_first_million():
     million = 2**20
     for first, share in ((1, 1), (million + 1, 2), (2 * million + 1, 4), (300 * million + 1, 512)):
         assert sum(map(files.has_row, range(first, first + 1024))) == 1024 // share
+
+
+def test_a_tail_gives_each_new_row_once_through_roll_backs_and_resets(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    files.append_rows(path, [{"n": 1}, {"n": 2}])
+    tail = files.RowTail(lambda: path)
+    files.append(path, b'{"n": 3}\n{"n"')
+    assert (tail.new_rows(), tail.new_rows()) == ([{"n": 3}], [])
+    files.roll_back(path, lambda row: row["n"] < 2)
+    files.append_rows(path, [{"n": 4}, {"n": 5}, {"n": 6}])
+    assert tail.new_rows() == [{"n": 4}, {"n": 5}, {"n": 6}]
+    path.unlink()
+    assert tail.new_rows() == []
+    files.append_rows(path, [{"n": 7}])
+    assert tail.new_rows() == [{"n": 7}]

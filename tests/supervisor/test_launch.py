@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -59,6 +60,7 @@ def test_a_signal_saves_and_leaves_nothing(lab, number, code):
 
 
 @pytest.mark.cluster
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_launcher_is_light_private_and_takes_its_tasks_with_it(lab):
     lab.fault.write_text("child")  # Its environments start processes of their own.
     program = lab.launch(TROUBLED, workers=1, server=None)

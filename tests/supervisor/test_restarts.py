@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import numpy as np
 import psutil
@@ -10,6 +11,7 @@ from harness import as_json
 
 
 @pytest.mark.cluster
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity masks")
 def test_a_killed_or_frozen_worker_holds_nobody_up(lab):
     cores = sorted(os.sched_getaffinity(0))[:2]
     program = lab.launch("--stall_timeout=20", host=("taskset", "-c", ",".join(map(str, cores))))

@@ -36,7 +36,7 @@ PACED = (
     *("--nonormalize_rewards", "--target_kl=0"),  # Each costs every new task more tracing.
 )
 TROUBLED = "--env=troubles:Troubled-v0"
-_NEED_NO_TENSORFLOW = ("status", "stop", "report", "k8s")
+_NEED_NO_TENSORFLOW = ("status", "stop", "report", "k8s", "slurm", "sweep")
 
 
 def until(condition, what):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from a3c_ps.agents.a3c.config import A3CSettings
 from a3c_ps.agents.actor_critic import Actor, ActorCriticAgent, Rollout
+from a3c_ps.agents.extra_loss import LossInputs, extra_loss
 from a3c_ps.agents.interface import WorkerContext
 from a3c_ps.agents.scales import StepSize
 from a3c_ps.networks.actor_critic import ActivationCache, Policy, PolicyOutput, merge_time
@@ -18,7 +19,7 @@ from a3c_ps.rl.gradients import clip_gradients
 from a3c_ps.rl.returns import Estimates, generalized_advantages, standardize, vtrace
 from a3c_ps.tf_compat import Compiled, as_array
 
-_METRICS = ("policy_loss", "value_loss", "entropy")
+_METRICS = ("policy_loss", "value_loss", "entropy", "extra_loss")  # The last is optional.
 _MEASURE_KL_EVERY = 4  # Updates. It takes a forward pass.
 
 
@@ -99,7 +100,7 @@ class Learner:
         )
         gradients = as_array(gradients)
         self._total = gradients if self._total is None else self._total + gradients
-        return dict(zip(_METRICS, metrics.numpy().tolist(), strict=True))
+        return dict(zip(_METRICS, metrics.numpy().tolist(), strict=False))
 
     def take(self) -> np.ndarray:
         """Returns the accumulated gradients, one row per optimizer, and starts a new sum."""
@@ -181,6 +182,12 @@ class Learner:
             losses.bounded_value_loss(value_loss) if settings.normalize_rewards else value_loss
         )
         parts = [policy_loss - entropy_cost * entropy, settings.value_cost * bounded]
+        added = []
+        if settings.extra_loss:
+            seen = map(merge_time, (observations, actions, advantages, targets))
+            learnt = outputs, policy.log_probability(merge_time(actions)), values, weights.trainable
+            added.append(extra_loss(settings.extra_loss, LossInputs._make([*seen, *learnt])))
+            parts[0] += added[0]
         if not settings.separate_optimizers:
             parts = [tf.add_n(parts)]
         if settings.loss_reduction == "sum":
@@ -188,7 +195,7 @@ class Learner:
         else:
             totals = [tf.reduce_mean(part) / settings.rollouts_per_update for part in parts]
         gradients = [weights.flatten(cache.gradients(total, weights.trainable)) for total in totals]
-        metrics = [tf.reduce_mean(each) for each in (policy_loss, value_loss, entropy)]
+        metrics = [tf.reduce_mean(each) for each in (policy_loss, value_loss, entropy, *added)]
         return tf.stack(gradients), tf.stack(metrics)
 
 

@@ -15,7 +15,6 @@ from a3c_ps.agents.dqn.targets import (
     TargetNetworks,
     current_members,
     draw_batches,
-    percentile_rank,
 )
 from a3c_ps.agents.dqn.tasks import group_name
 from a3c_ps.agents.gym_agent import GymAgent, measured_tensors, random_observations
@@ -139,9 +138,9 @@ class DQN(GymAgent[DQNSettings]):
             if actor.is_warm and replay.size:
                 steps_ahead += settings.t_max * envs.count
                 updates, steps_ahead = divmod(steps_ahead, settings.steps_per_update)
-                factor = scales.reward_factor()
+                factor, n_steps = scales.reward_factor(), int(scheduled["n_steps"])
                 for batch in draw_batches(
-                    settings, replay, target, online, updates, worker.random, factor
+                    settings, replay, target, online, updates, worker.random, factor, n_steps
                 ):
                     worker.record_metrics(learner.learn(batch, scheduled["learning_rate"]))
                 target_age += updates
@@ -265,12 +264,12 @@ class QPolicy(InferencePolicy):
 
     def graph(self) -> InferenceGraph:
         networks = self.values.networks[: self.values.count]
-        rank = percentile_rank(len(networks), self._settings.percentile)
+        rank = self._settings.percentile_rank(len(networks))
 
         def step(
             observations: tf.Tensor, state: tf.Tensor
         ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-            values = tf.stack([network.model.call(observations) for network in networks], axis=2)
+            values = tf.stack([network.call(observations) for network in networks], axis=2)
             return {"q_values": tf.math.top_k(values, rank + 1).values[..., rank]}, state
 
         return InferenceGraph(

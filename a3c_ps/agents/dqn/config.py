@@ -1,6 +1,7 @@
 """DQN's settings and presets."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -67,6 +68,7 @@ DQN_ALIASES: AliasTable = {
 }
 
 REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.
+_MAX_N_STEPS = 100
 
 _DEFAULT_PIXELS: dict[str, Any] = {
     "half_wire": True,
@@ -91,6 +93,7 @@ _DEFAULT_VECTOR: dict[str, Any] = RUNNING_SCALES | {
 }
 _REFERENCE: dict[str, Any] = {
     "mode": "ensemble",
+    "percentile_rounding": "nearest",
     "workers": 4,
     "seed": 123456,
     "epochs": 40,
@@ -181,6 +184,12 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     percentile: float = setting(
         75.0, "ensemble: which of the target networks' values counts.", minimum=0, maximum=100
     )
+    percentile_rounding: str = setting(
+        "down",
+        "ensemble: which member's value counts when the percentile falls between two.",
+        choices=("down", "nearest"),
+        legacy="nearest",
+    )
     member_patience: int = setting(
         100_000, "ensemble: leave out a member that is silent for so many steps.", minimum=1
     )
@@ -209,7 +218,18 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         125, "A worker's updates between fresh target networks.", minimum=1
     )
     discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
-    n_steps: int = setting(5, "Rewards in a target, before it bootstraps.", minimum=1, maximum=100)
+    n_steps: int = setting(
+        5, "Rewards in a target, before it bootstraps.", minimum=1, maximum=_MAX_N_STEPS
+    )
+    n_steps_schedule: str = setting(
+        "constant",
+        "Factors on that over the run, as for epsilon. The result is rounded, and at least 1.",
+        syntax=schedule_points,
+        live=True,
+    )
+    dueling: bool = setting(
+        False, "Compute Q values as a state's value plus each action's advantage.", fixed=True
+    )
     double_q: bool = setting(False, "The learning network picks the action that a target values.")
     loss: str = setting("huber", "The error's cost.", choices=("huber", "quadratic"))
     huber_threshold: float = setting(1.0, "Where the Huber loss turns linear.", above=0)
@@ -307,7 +327,18 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     def scheduled(self, progress: float) -> dict[str, float]:
         later = max(0, progress - self.warm_up_share) / (1 - self.warm_up_share)
         epsilon = min(1, scheduled(self.epsilon, self.epsilon_schedule, later))
-        return super().scheduled(progress) | {"epsilon": epsilon}
+        n_steps = round(scheduled(self.n_steps, self.n_steps_schedule, later))
+        n_steps = min(max(n_steps, 1), _MAX_N_STEPS)
+        return super().scheduled(progress) | {"epsilon": epsilon, "n_steps": n_steps}
+
+    def percentile_rank(self, count: int) -> int:
+        """Returns how many of `count` members' values lie above the one at --percentile.
+
+        Rounding down keeps the 75th percentile of 2 or 3 members from being their maximum, which
+        would add to Q-learning's overestimation.
+        """
+        rank = (count - 1) * (100 - self.percentile) / 100
+        return math.ceil(rank) if self.percentile_rounding == "down" else round(rank)
 
     def acting(self, greedy: bool) -> Self:
         if not greedy:

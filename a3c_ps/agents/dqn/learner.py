@@ -71,7 +71,7 @@ class Learner(abc.ABC):
     def _gradients_op(self, batch: Batch) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         settings = self._settings
         targets = batch.targets
-        values = self._network.model.call(batch.observations)
+        values = self._network.call(batch.observations)
         values = tf.reduce_sum(values * tf.one_hot(batch.actions, values.shape[1]), axis=1)
         if settings.tightening:
             targets = losses.tightened_targets(

@@ -13,7 +13,6 @@ import tensorflow as tf
 from a3c_ps.agents.dqn.config import DQNSettings
 from a3c_ps.agents.dqn.replay import MultiStep, Replay
 from a3c_ps.envs.base import EnvSpec
-from a3c_ps.networks.config import NetworkSettings
 from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.layers import Initializers, Weights, torso_layers
 from a3c_ps.networks.parts import mask_outputs
@@ -29,23 +28,29 @@ class QNetwork:
     """A local copy of a Q network, which takes and gives NumPy arrays."""
 
     def __init__(
-        self, settings: NetworkSettings, spec: EnvSpec, random: np.random.Generator | None = None
+        self, settings: DQNSettings, spec: EnvSpec, random: np.random.Generator | None = None
     ) -> None:
         """Without `random`, the weights are zeros until they are loaded."""
         initial = Initializers(settings.initializer, random)
-        x = observations = keras.Input(spec.shape, dtype=spec.dtype)
-        head = initial.dense(spec.actions.outputs, 0.1, "q")  # Linear: values can be negative.
-        for layer in (Normalize(settings, spec), *torso_layers(settings, initial, "", spec), head):
-            x = layer(x)
-        if spec.mask_size:
-            mask = keras.layers.Lambda(
-                lambda pair: mask_outputs(pair[0], pair[1], spec), x.shape[1:], autocast=False
-            )
-            x = mask([x, observations])
-        self.model = keras.Model(observations, x)
-        self.weights = Weights({"": self.model})
+        self._spec = spec
+        self._head = initial.dense(spec.actions.outputs, 0.1, "q")  # Linear: Q can be negative.
+        self._torso = [Normalize(settings, spec), *torso_layers(settings, initial, "", spec)]
+        self._value = initial.dense(1, 0.1, "value") if settings.dueling else None
+        observations = keras.Input(spec.shape, dtype=spec.dtype)
+        self.weights = Weights({"": keras.Model(observations, self._unmasked(observations))})
         self.signature = tf.TensorSpec((None, *spec.shape), spec.dtype, "observations")
-        self.forward = Compiled(self.model.call, self.signature)
+        self.forward = Compiled(self.call, self.signature)
+
+    def call(self, observations: tf.Tensor) -> tf.Tensor:
+        return mask_outputs(self._unmasked(observations), observations, self._spec)
+
+    def _unmasked(self, x: tf.Tensor) -> tf.Tensor:
+        for layer in self._torso:
+            x = layer(x)
+        values = self._head(x)
+        if self._value:  # Q = V + A - mean(A) (Wang et al. 2016).
+            values += self._value(x) - keras.ops.mean(values, axis=1, keepdims=True)
+        return values
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         """Returns the [N, actions] Q values of [N, ...] observations."""
@@ -74,7 +79,7 @@ class TargetNetworks:
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         values = [network(observations) for network in self.networks[: self.count]]
-        return percentile_values(values, self._settings.percentile)
+        return ranked_values(values, self._settings.percentile_rank(self.count))
 
 
 def current_members(versions: Mapping[int, int], patience: int) -> list[int]:
@@ -87,19 +92,9 @@ def current_members(versions: Mapping[int, int], patience: int) -> list[int]:
     return [index for index, version in versions.items() if version >= oldest]
 
 
-def percentile_values(values: Sequence[np.ndarray], percentile: float) -> np.ndarray:
-    """Returns a percentile over several networks' [N, actions] values, element by element.
-
-    Each result is one of the networks' own values, never a blend of two.
-    """
-    if len(values) == 1:
-        return values[0]
-    return np.sort(values, axis=0)[-1 - percentile_rank(len(values), percentile)]
-
-
-def percentile_rank(count: int, percentile: float) -> int:
-    """Returns how many of `count` values lie above the one at `percentile`."""
-    return round((count - 1) * (1 - percentile / 100))
+def ranked_values(values: Sequence[np.ndarray], rank: int) -> np.ndarray:
+    """Picks, from several networks' [N, actions] values, those that have `rank` above them."""
+    return values[0] if len(values) == 1 else np.sort(values, axis=0)[-1 - rank]
 
 
 class Batch(NamedTuple):
@@ -120,6 +115,7 @@ def draw_batches(
     count: int,
     random: np.random.Generator,
     reward_factor: float = 1.0,
+    n_steps: int | None = None,
 ) -> Iterator[Batch]:
     """Yields `count` batches, each drawn uniformly from the replay.
 
@@ -130,7 +126,13 @@ def draw_batches(
         parts = min(together, count - done)
         ids = replay.sample(parts * settings.batch_size, random)
         observations, actions, *values = batch_of(
-            settings, replay, lambda seen: target(seen) / reward_factor, online, ids, random
+            settings,
+            replay,
+            lambda seen: target(seen) / reward_factor,
+            online,
+            ids,
+            random,
+            n_steps,
         )
         whole = (observations, actions, *(each * reward_factor for each in values))
         yield from map(Batch._make, zip(*(np.split(each, parts) for each in whole), strict=True))
@@ -143,14 +145,16 @@ def batch_of(
     online: QFunction,
     ids: np.ndarray,
     random: np.random.Generator,
+    n_steps: int | None = None,
 ) -> Batch:
     """Builds the batch of the [N] steps with these `ids`.
 
-    Its targets are y = Σ_{i<n} gamma^i r_{t+i} + gamma^n Q_target(s_{t+n}, a*), with n = --n_steps,
+    Its targets are y = Σ_{i<n} gamma^i r_{t+i} + gamma^n Q_target(s_{t+n}, a*), with n = `n_steps`,
     or less where the episode or the replay ends sooner. The action a* maximises Q_target (Mnih et
     al. 2015), or with --double_q the online network's values (van Hasselt et al. 2016).
     """
-    last = _columns(replay.ahead(ids, settings.n_steps), np.array([-1]))
+    n_steps = n_steps or settings.n_steps
+    last = _columns(replay.ahead(ids, n_steps), np.array([-1]))
     following = replay.observations(last.ids[:, 0])
     values = target(following)
     best = (online(following) if settings.double_q else values).argmax(axis=1)
@@ -158,8 +162,11 @@ def batch_of(
     lower = np.full(len(ids), -np.inf)
     upper = np.full(len(ids), np.inf)
     if settings.tightening:
+        # The bounds look further than the target. The one-step target, which no later
+        # exploration can lower, takes the place of the target's own column.
         near = _neighbours(settings, random)
-        ahead = _columns(replay.ahead(ids, near.max() + 1), near[near > 0])  # 0 is the target.
+        near = np.where(near > 0, near + n_steps - 1, 0)
+        ahead = _columns(replay.ahead(ids, near.max() + 1), near[near != n_steps - 1])
         best_values = _values(target, replay, ahead, taken=False)
         lower = lower_bounds(ahead, best_values, replay.field("to_go", ids))
     if settings.tightening and not settings.one_bound:

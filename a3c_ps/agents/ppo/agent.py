@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from a3c_ps.agents.actor_critic import Actor, ActorCriticAgent
+from a3c_ps.agents.extra_loss import LossInputs, extra_loss
 from a3c_ps.agents.interface import WorkerContext
 from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.agents.ppo.offsets import ExplorationOffsets
@@ -23,8 +24,8 @@ from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_gradients
 from a3c_ps.tf_compat import Compiled, as_array
 
-# "clipped_share" is the clip fraction, and "divergence" the approximate KL.
-_METRICS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence")
+# "clipped_share" is the clip fraction, and "divergence" the approximate KL. The last is optional.
+_METRICS = ("policy_loss", "value_loss", "entropy", "clipped_share", "divergence", "extra_loss")
 _NO_CLIP = 1e9  # A clip range that no ratio reaches.
 
 
@@ -98,7 +99,7 @@ class Learner:
         gradient, metrics = self._gradient(
             entropy_cost, clip_range, observations, batch.first_state, batch.ended, *rest
         )
-        return as_array(gradient), dict(zip(_METRICS, metrics.numpy().tolist(), strict=True))
+        return as_array(gradient), dict(zip(_METRICS, metrics.numpy().tolist(), strict=False))
 
     def clip(self, gradient: np.ndarray) -> tuple[np.ndarray, float]:
         settings = self._settings
@@ -147,9 +148,15 @@ class Learner:
             losses.bounded_value_loss(value_loss) if settings.normalize_rewards else value_loss
         )
         loss = policy_loss + settings.value_cost * old.weights * bounded - entropy_cost * entropy
+        added = []
+        if settings.extra_loss:
+            seen = merge_time(observations), old.actions, old.advantages, old.targets
+            learnt = outputs, policy.log_probability(old.actions), values, weights.trainable
+            added.append(extra_loss(settings.extra_loss, LossInputs(*seen, *learnt)))
+            loss += added[0]
         gradient = weights.flatten(tf.gradients(tf.reduce_mean(loss), weights.trainable))
         # An estimate of KL(the policy that acted || this one): r - 1 - log r, for the ratio r.
         approximate_kl = tf.math.expm1(surrogate.log_ratio) - surrogate.log_ratio
         clipped = tf.cast(surrogate.clipped, tf.float32)
-        metrics = (-surrogate.objective, value_loss, entropy, clipped, approximate_kl)
+        metrics = (-surrogate.objective, value_loss, entropy, clipped, approximate_kl, *added)
         return gradient, tf.stack([tf.reduce_mean(each) for each in metrics])

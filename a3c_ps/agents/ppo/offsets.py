@@ -29,7 +29,9 @@ class ExplorationOffsets:
         actions = space.sample(shifted, random)
         if shifted is outputs or not self._settings.weigh_offsets:
             return shifted, actions, np.ones(len(actions))
-        log_ratio = space.log_probability(outputs, actions) - space.log_probability(shifted, actions)
+        log_ratio = space.log_probability(outputs, actions) - space.log_probability(
+            shifted, actions
+        )
         return outputs, actions, np.exp(np.minimum(log_ratio, 0))
 
     def shift(self, logits: np.ndarray, random: np.random.Generator) -> np.ndarray:

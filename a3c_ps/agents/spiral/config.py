@@ -300,6 +300,9 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
         actors = (self.workers or 1) - len(self.essential_workers())
         return [(size, self) for size in learners + actor * actors]
 
+    def task_flags(self) -> tuple[str, ...]:
+        return ("env",) if self.env == "simple" else ("env", "dataset")
+
     def evaluation_size(self, count: int, flag: str) -> Size:
         """Estimates an evaluation, which compares each of `count` paintings with every target."""
         return Size("An evaluation", 8 * count * (count + self.screen_size**2), (flag,))

@@ -54,7 +54,8 @@ def test_a_replay_that_cannot_fit_is_refused_with_the_numbers(lab):
         refused = lab.run(command, lab.logdir, *flags, "--replay_size=1e9", code=2)
         assert "2 worker(s) need 14,172.0 GB" in refused.stderr
     assert not lab.folder.path.exists()
-    refused = lab.run("k8s", "--image=i", *flags, "--replay_size=1e6", code=2)
+    small = "--worker_resources=memory=1536Mi"
+    refused = lab.run("k8s", "--image=i", *flags, "--replay_size=1e6", small, code=2)
     assert "need 7.1 GB" in refused.stderr and "--worker_resources is 1.6 GB" in refused.stderr
     (lab.path / "memory.max").write_text("1000\n")
     assert host_memory(only_free=False, cgroup=lab.path) == 1000

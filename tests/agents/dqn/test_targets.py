@@ -6,7 +6,9 @@ import tensorflow as tf
 
 from a3c_ps.agents.dqn.config import DQNSettings
 from a3c_ps.agents.dqn.replay import Replay
-from a3c_ps.agents.dqn.targets import batch_of, percentile_values
+from a3c_ps.agents.dqn.targets import QNetwork, batch_of, ranked_values
+from a3c_ps.config.resolve import settings_from
+from a3c_ps.envs.base import DiscreteActions, EnvSpec
 from a3c_ps.rl import losses
 
 GAMMA = 0.9
@@ -93,6 +95,7 @@ def test_sampled_neighbours_reach_further_than_the_nearest():
         neighbours=1,
         neighbour_choice="sampled",
         neighbour_range=2,
+        n_steps=1,
     )
     random = np.random.default_rng(0)
     batches = [
@@ -110,4 +113,30 @@ def test_double_q_values_the_learning_networks_choice():
 def test_the_percentile_is_one_networks_value():
     values = np.array([(1, 2), (2, 2.5), (5, 2.2), (9, 2.4)])[:, None]
     for percentile, expected in ((75, [5, 2.4]), (100, [9, 2.5]), (0, [1, 2])):
-        assert percentile_values(list(values), percentile).tolist() == [expected]
+        rank = DQNSettings(percentile=percentile).percentile_rank(4)
+        assert ranked_values(list(values), rank).tolist() == [expected]
+
+
+def test_the_75th_percentile_of_several_members_is_never_their_maximum():
+    assert [DQNSettings().percentile_rank(count) for count in range(1, 7)] == [0, 1, 1, 1, 1, 2]
+    assert settings_from({"agent": "dqn"}).percentile_rank(3) == 0  # As older runs had it.
+
+
+def test_bounds_look_beyond_an_n_step_target_and_at_the_one_step_target():
+    far = worked_batch(ids=[1], n_steps=2)
+    assert far.targets[0] == pytest.approx(1 + GAMMA**2 * 0.5)
+    assert far.lower[0] == pytest.approx(1 + GAMMA**3 * 1.5)
+    assert worked_batch(ids=[0], n_steps=3).lower[0] == pytest.approx(GAMMA * 9)
+
+
+def test_n_steps_follows_its_schedule():
+    settings = DQNSettings(n_steps=10, n_steps_schedule="0:1,0.5:0.3,1:0")
+    assert [settings.scheduled(at)["n_steps"] for at in (0, 0.1, 0.5, 1)] == [10, 9, 3, 1]
+
+
+def test_a_dueling_networks_mean_q_is_its_value_heads():
+    spec = EnvSpec((1, 2), DiscreteActions((3,)))
+    network = QNetwork(DQNSettings(network="mlp", dueling=True), spec, np.random.default_rng(0))
+    network.weights.write({"value/kernel": np.zeros((64, 1)), "value/bias": [7.0]})
+    values = network(np.ones((1, 1, 2), np.float32))
+    assert values.mean() == pytest.approx(7) and values.std() > 0.001

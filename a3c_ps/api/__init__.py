@@ -1,0 +1,19 @@
+"""The Python interface. `a3c_ps` exports these names.
+
+Importing it loads neither NumPy nor TensorFlow, which is why some imports are inside functions.
+"""
+
+from a3c_ps.api.policies import Evaluation, Policy, evaluate, load_policy
+from a3c_ps.api.settings import Settings
+from a3c_ps.api.training import Result, launch, train
+
+__all__ = [
+    "Evaluation",
+    "Policy",
+    "Result",
+    "Settings",
+    "evaluate",
+    "launch",
+    "load_policy",
+    "train",
+]

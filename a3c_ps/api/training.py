@@ -1,0 +1,183 @@
+"""Training from Python: in this process, or on a cluster on this host."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from a3c_ps import host
+from a3c_ps.api.policies import hosting_envs
+from a3c_ps.api.settings import Settings
+from a3c_ps.config.fields import flags_of
+from a3c_ps.config.options import FolderOptions, HostOptions
+from a3c_ps.config.resolve import check_this_host, default_logdir, settings_class
+from a3c_ps.errors import Exit, RunError, UsageError
+from a3c_ps.heartbeat import Shutdown
+from a3c_ps.report.tracking import tracking
+from a3c_ps.rundir import files, status
+from a3c_ps.rundir.folder import RunFolder
+from a3c_ps.supervisor.command import Command
+
+log = logging.getLogger(__name__)
+
+Callback = Callable[[dict[str, Any]], object]
+_POLL_SECONDS = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """How a run ended."""
+
+    logdir: Path
+    reason: str  # "max_steps", "max_seconds", "target_score" or "stop".
+    steps: int
+    seconds: float
+    score: float | None  # The mean of the last 20 training episodes.
+    trained: bool = True  # False if the run had ended before the call, which then changed nothing.
+
+
+def train(
+    settings: Settings,
+    logdir: str | os.PathLike[str] | None = None,
+    *,
+    reset: bool = False,
+    callback: Callback | None = None,
+) -> Result:
+    """Trains in this process until the run ends, or resumes the run in `logdir`.
+
+    `callback` gets each new row of metrics.jsonl, in the calling thread, while training goes on.
+    If it returns False or raises, the run is saved and ends.
+
+    Raises:
+        UsageError: for wrong settings or input.
+        RunError: if the run fails.
+        KeyboardInterrupt: once the run is saved.
+    """
+    host.prepare_environment()
+    from a3c_ps.rundir.prepare import open_run
+
+    options = HostOptions(**flags_of(settings.flags, HostOptions))
+    where = FolderOptions(logdir=None if logdir is None else os.fspath(logdir), reset=reset)
+    with tracking(options.tracker) as follow, contextlib.ExitStack() as stack:
+        caller = contextlib.redirect_stdout(sys.stdout)  # The callback's prints are the user's own.
+        stack.enter_context(hosting_envs())
+        run = open_run(_run_flags(settings), where, check_this_host)
+        stack.callback(run.close)
+        if run.limit_met:
+            return _result(run.folder, trained=False)
+        follow(run.folder)
+        watcher = _Watcher(run.folder, callback, caller)
+        log_progress = status.progress_logger(run.folder, run.config.settings)
+
+        def each_poll() -> None:
+            log_progress()
+            watcher.poll()
+
+        host.load_tensorflow_quietly()
+        from a3c_ps.roles.embedded import train_embedded
+
+        # The caller's own signal handlers stay in place.
+        code = train_embedded(run, options, Shutdown(), each_poll, tidy=True)
+        return watcher.conclude(code)
+
+
+def launch(
+    settings: Settings,
+    logdir: str | os.PathLike[str] | None = None,
+    *,
+    reset: bool = False,
+    callback: Callback | None = None,
+    isolate: bool = True,
+) -> Result:
+    """Does what `train` does, on a cluster on this host, as `a3c-ps launch` runs one.
+
+    Its tasks import the functions among the settings, so these must be in a module. An environment
+    that needs the network needs `isolate=False`.
+    """
+    folder = RunFolder(default_logdir(_run_flags(settings)) if logdir is None else Path(logdir))
+    flags = settings.flags | {"logdir": folder.path, "reset": reset, "isolate": isolate}
+    watcher = _Watcher(folder, callback, contextlib.nullcontext())
+    command = Command(["launch", *(f"--{name}={value}" for name, value in flags.items())], _log)
+    while command.process.poll() is None:
+        try:
+            watcher.poll()
+            time.sleep(_POLL_SECONDS)
+        except KeyboardInterrupt:
+            command.interrupt()
+    code = command.wait()
+    if code == Exit.USAGE:
+        raise UsageError(command.error())
+    watcher.poll(is_last=True)
+    if code == Exit.FINISHED and not watcher.has_seen_rows:
+        return _result(folder, trained=False)
+    return watcher.conclude(code, command.error())
+
+
+class _Watcher:
+    """Shows a run's new rows to a callback, and stops the run when that asks."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        callback: Callback | None,
+        scope: contextlib.AbstractContextManager[object],
+    ) -> None:
+        self._folder, self._callback, self._scope = folder, callback, scope
+        self._tail = files.RowTail(lambda: folder.metrics)
+        self._error: BaseException | None = None
+        self.has_seen_rows = False
+
+    def poll(self, is_last: bool = False) -> None:
+        for row in self._tail.new_rows():
+            self.has_seen_rows = True
+            if self._callback and not self._wants_more(self._callback, row):
+                self._callback = None
+                if not is_last:
+                    with files.tolerating("the request to stop"):
+                        self._folder.stop_request.touch()
+
+    def conclude(self, code: int, cause: str = "its folder is gone") -> Result:
+        self.poll(is_last=True)
+        if self._error:
+            raise self._error
+        if code == Exit.INTERRUPTED:
+            raise KeyboardInterrupt
+        if code != Exit.FINISHED:
+            reason = status.read_status(self._folder)["reason"] or cause
+            raise RunError(f"The run failed: {reason}. See {self._folder.path / 'logs'}.")
+        return _result(self._folder, trained=True)
+
+    def _wants_more(self, callback: Callback, row: dict[str, Any]) -> bool:
+        try:
+            with self._scope:
+                answer = callback(row)
+            return answer is None or bool(answer)  # NumPy has a False of its own.
+        except (Exception, SystemExit) as error:  # It is raised again once the run is saved.
+            self._error = error
+            return False
+
+
+def _result(folder: RunFolder, trained: bool) -> Result:
+    final = status.read_status(folder)
+    row = final["metrics"]
+    if not trained:
+        warnings.warn(
+            f"No step was trained and nothing was stored, since the run in {folder.path} has "
+            "reached its limit. Raise the limit, give another logdir, or pass reset=True.",
+            stacklevel=3,
+        )
+    return Result(folder.path, final["reason"], row["steps"], row["seconds"], row["score"], trained)
+
+
+def _run_flags(settings: Settings) -> dict[str, Any]:
+    return flags_of(settings.flags, settings_class(settings.flags.get("agent", "a3c")))
+
+
+def _log(line: str) -> None:
+    log.log(logging.WARNING if line.startswith("Warning") else logging.INFO, "%s", line)
