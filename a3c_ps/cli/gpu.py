@@ -103,7 +103,6 @@ def try_convolution(device: str) -> None:
     values = [
         np.random.default_rng(0).random(s, np.float32) for s in ((8, 42, 42, 4), (4, 4, 4, 16))
     ]
-    tf.config.set_soft_device_placement(False)
     try:
         found = gradient(device)
     except (tf.errors.OpError, RuntimeError) as error:
@@ -115,11 +114,18 @@ def try_convolution(device: str) -> None:
         raise UsageError(f"{device} gives another result than the CPU for a convolution.")
 
 
+def _probe(numbers: Sequence[int], memory_fraction: float) -> None:
+    import tensorflow as tf
+
+    devices = host.use_gpus(numbers, memory_fraction)
+    tf.config.set_soft_device_placement(False)  # Or it would fall back to the CPU in silence.
+    for number in numbers:
+        try_convolution(devices[number])
+
+
 if __name__ == "__main__":
     try:
-        devices = host.use_gpus([int(number) for number in sys.argv[2:]], float(sys.argv[1]))
-        for each in devices.values():
-            try_convolution(each)
+        _probe([int(number) for number in sys.argv[2:]], float(sys.argv[1]))
     except UsageError as problem:
         print(problem)
         sys.exit(Exit.USAGE)

@@ -1,5 +1,6 @@
 """The `sweep` command: a grid of settings and seeds, with one `train` process for each trial."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -20,6 +21,7 @@ from a3c_ps.cli.terminal import print_result
 from a3c_ps.config.fields import Checked, setting
 from a3c_ps.config.options import HostOptions, tracker_names
 from a3c_ps.config.resolve import resolve
+from a3c_ps.config.settings import AgentSettings
 from a3c_ps.config.syntax import expand_flagfiles, expand_path
 from a3c_ps.errors import Exit, LimitError, UsageError, require_extra
 from a3c_ps.heartbeat import Shutdown
@@ -119,7 +121,7 @@ def _trials(grid: dict[str, list[str]], common: Sequence[str], sweep: SweepOptio
         options, given = parsed.build(HostOptions), parsed.of(cls)
         for name in tracker_names(options.tracker):
             require_extra(name, f"--tracker={name}", name)
-        workers = given.setdefault("workers", cls().min_workers())
+        workers = given.setdefault("workers", _fewest_workers(cls, given))
         threads = options.worker_threads or 1
         arguments += [f"--workers={workers}", f"--worker_threads={threads}", "--nopin_workers"]
         for seed in range(given.get("seed", 0), given.get("seed", 0) + sweep.seeds):
@@ -127,6 +129,13 @@ def _trials(grid: dict[str, list[str]], common: Sequence[str], sweep: SweepOptio
             own = [*arguments, f"--seed={seed}", f"--logdir={folder}"]
             trials[seed, folder] = Trial(folder, own, given, workers * threads)
     return [trials[key] for key in sorted(trials, key=lambda key: key[0])]
+
+
+def _fewest_workers(cls: type[AgentSettings], given: dict[str, object]) -> int:
+    if cls().essential_workers() and "workers" not in given:
+        with contextlib.suppress(UsageError):  # The trial will report it.
+            return resolve(given)[0].min_workers()
+    return 1
 
 
 def _name(varied: dict[str, str], seed: int) -> str:

@@ -1,6 +1,7 @@
 """The store: an agent's weights on their shards, and the optimizers that update them there."""
 
 import itertools
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -83,6 +84,7 @@ class SharedGroup:
         self._name = name
         self._group = group
         self.counted = group.counted
+        self.round_trip = 0.0  # The seconds for which the last push waited for the ps tasks.
         self._soaps: list[Soap] = []  # One for each gradient, from the first push on.
         count = control.backend.shards
         edges = [group.size * shard // count for shard in range(count + 1)]
@@ -109,10 +111,12 @@ class SharedGroup:
         if self._group.optimizer.optimizer == "soap":
             gradients = self._soap_steps(gradients)
         first, *others = self._shards
+        sent_at = time.monotonic()
         results = [shard.push(gradients[:, shard.part], learning_rate) for shard in others]
         parts = [part for part, _ in results]
         is_whole = all(applied for _, applied in results)
         weights, row = first.push(gradients[:, first.part], learning_rate, steps, message, is_whole)
+        self.round_trip = time.monotonic() - sent_at
         return np.concatenate([weights, *parts]) if parts else weights, Reply(row)
 
     def read(self) -> Tensors:

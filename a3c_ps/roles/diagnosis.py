@@ -1,4 +1,4 @@
-"""Notices when a run cannot be learning, and says so once, with the likely remedy."""
+"""Notices when a run cannot be learning or is held back, and says so once, with the likely remedy."""
 
 import logging
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from a3c_ps.rundir.checkpoints import Progress
 
 log = logging.getLogger(__name__)
 
+_STUCK, _SLOW = "may not be learning", "is held back"
 # How many steps each sign must last. A shorter spell is normal early in a run.
 _NO_UPDATE_STEPS = 10_000  # Beyond any warm-up.
 _NO_EPISODE_STEPS = 5_000  # Of each environment.
@@ -16,6 +17,9 @@ _CLIPPED_STEPS = 2_000
 _SAME_REWARD_STEPS = 25_000
 _NO_ENTROPY_STEPS = 5_000
 _NO_ENTROPY = 0.005  # In nats: about one other action in two thousand.
+_HELD_BACK_STEPS = 50_000
+_MOST_WAITING = 0.5  # Of the workers' time.
+_MOST_STALENESS = 100  # Updates.
 
 
 class Diagnosis:
@@ -25,17 +29,19 @@ class Diagnosis:
         self._settings = settings
         self._progress = progress
         self._last = (progress.steps, progress.updates, progress.episodes)
+        self._last_seconds = progress.seconds
         self._first_score: float | None = None
         # An earlier chief may have seen the policy learn, which rightly lowers its entropy.
         self._is_fresh = not progress.updates
         self._since: dict[str, int] = {}  # The step from which each sign has lasted.
         self._said: set[str] = set()
 
-    def review(self, means: Mapping[str, float], is_last: bool) -> None:
-        """Takes the means of the metrics since the last call."""
+    def review(self, means: Mapping[str, float], is_last: bool, workers: int = 1) -> None:
+        """Takes the means of the metrics since the last call, and the number of live workers."""
         progress, settings = self._progress, self._settings
         steps, updates, episodes = self._last
         self._last = (progress.steps, progress.updates, progress.episodes)
+        seconds, self._last_seconds = progress.seconds - self._last_seconds, progress.seconds
         if self._first_score is None and progress.scores:
             self._first_score = progress.score
 
@@ -66,6 +72,15 @@ class Diagnosis:
         if lasts("entropy", is_stuck, _NO_ENTROPY_STEPS):
             remedy = "Start over with a lower --learning_rate or a higher --entropy_cost."
             self._say("entropy", "the policy's entropy is 0, with no gain in score", remedy)
+        waited = means.get("push_seconds", 0) * (progress.updates - updates)
+        if lasts(
+            "ps", workers > 1 and waited > _MOST_WAITING * seconds * workers, _HELD_BACK_STEPS
+        ):
+            remedy = "Give the ps a core of its own, raise --ps, or use --half_wire on a slow link."
+            self._say("ps", "workers spend most of their time waiting for the ps", remedy, _SLOW)
+        if lasts("staleness", means.get("staleness", 0) > _MOST_STALENESS, _HELD_BACK_STEPS):
+            problem = f"gradients arrive over {_MOST_STALENESS} updates late"
+            self._say("staleness", problem, "Fewer --workers would need fewer steps.", _SLOW)
 
     def _scores_never_varied(self) -> bool:
         """A task that has been mastered, such as CartPole, also gives equal scores."""
@@ -84,7 +99,7 @@ class Diagnosis:
         noise = (max(scores) - min(scores)) / 2 if len(scores) == SCORE_WINDOW else 0
         return sum(scores) / len(scores) <= self._first_score + noise
 
-    def _say(self, sign: str, problem: str, remedy: str) -> None:
+    def _say(self, sign: str, problem: str, remedy: str, verdict: str = _STUCK) -> None:
         if sign not in self._said:
             self._said.add(sign)
-            log.warning("Warning: the run may not be learning: %s. %s", problem, remedy)
+            log.warning("Warning: the run %s: %s. %s", verdict, problem, remedy)

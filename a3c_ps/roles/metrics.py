@@ -207,7 +207,7 @@ class MetricsAggregator:
         }
         row |= {name: value for name, value in means.items() if "/" not in name and name not in row}
         row |= {name: value for name, value in means.items() if name.startswith(files.INFO)}
-        self._diagnosis.review(means, is_last=state == status.FINISHED)
+        self._diagnosis.review(means, state == status.FINISHED, self.membership.alive)
         if progress.game_scores:
             row["scores"] = {task: statistics.fmean(s) for task, s in progress.game_scores.items()}
         with files.tolerating("metrics.jsonl"):

@@ -207,6 +207,7 @@ class Worker(WorkerContext):
         counted = self._store.groups[group].counted and reply.phase is Phase.READY
         if counted and reply.updates > self._synced_at:
             self.record_metrics({"staleness": reply.updates - self._synced_at - 1})
+            self.record_metrics({"push_seconds": self._store.groups[group].round_trip})
         self._synced_at = reply.updates
         self._note_delivery(reply)
         return weights

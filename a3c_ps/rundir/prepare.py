@@ -24,6 +24,7 @@ from a3c_ps.rundir.folder import FolderLock, Run, RunConfig, RunFolder
 log = logging.getLogger(__name__)
 
 _TOPOLOGY = ("ps", "workers")
+_LIMITS = ("max_steps", "max_seconds", "target_score")
 _DIGEST_PREFIX = "flags:"
 _HEADING = "# Edit and save, and the run takes the new values up. Each is scaled by its schedule.\n"
 
@@ -117,8 +118,8 @@ def open_run(
 
 def _report_limit(folder: RunFolder, limit: str, old: AgentSettings, new: AgentSettings) -> None:
     log.info("The run has reached its --%s. Raise that to train on.", limit)
-    changed = [f"--{n}" for n in fields_of(type(new)) if getattr(old, n) != getattr(new, n)]
-    if changed:
+    names = (name for name in fields_of(type(new)) if name not in (*_LIMITS, *_TOPOLOGY))
+    if changed := [f"--{name}" for name in names if getattr(old, name) != getattr(new, name)]:
         log.warning(
             "Warning: no step is trained in %s, so %s had no effect. For a new run, choose "
             "another --logdir.",

@@ -20,9 +20,10 @@ def warnings_of(caplog, means=HEALTHY, score=lambda row: row, updates=1, **flags
     for row in range(100):
         progress.steps += 2000
         progress.updates += updates
+        progress.seconds += 1
         if score(row) is not None:
             progress.add_score(score(row))
-        diagnosis.review(HEALTHY | means, is_last=False)
+        diagnosis.review(HEALTHY | means, is_last=False, workers=2)
     return [record.getMessage() for record in caplog.records]
 
 
@@ -34,6 +35,8 @@ def warnings_of(caplog, means=HEALTHY, score=lambda row: row, updates=1, **flags
         ({"means": {"reward_std": 0}}, "--noclip_rewards"),
         ({"means": CONSTANT, "score": lambda row: -200}, "every reward is the same"),
         ({"means": {"entropy": 1e-4}, "score": lambda row: 9 + row % 2}, "--entropy_cost"),
+        ({"means": {"push_seconds": 0.15}, "updates": 10}, "raise --ps"),
+        ({"means": {"staleness": 150}}, "Fewer --workers"),
     ],
 )
 def test_each_sign_is_named_once_with_its_remedy(caplog, signs, words):

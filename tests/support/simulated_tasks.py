@@ -215,6 +215,8 @@ class SimulatedControl:
     def open_store(self, layout):
         return self
 
+    round_trip = 0.0
+
     def push(self, gradients, learning_rate, steps, message):
         applied = True
         for shard in self._each([*range(1, self.shards), 0]):

@@ -26,7 +26,7 @@ PPO_ALIASES: AliasTable = {
     "output": RemovedFlag("use `a3c-ps eval --record=DIR`"),
 }
 
-_DEFAULT_PIXELS: dict[str, Any] = {
+_PIXELS: dict[str, Any] = {
     "t_max": 32,
     "steps_without_reward": 10_000,
     "clip_value": False,
@@ -36,6 +36,20 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "adam_beta2": 0.99,
     "optimizer_epsilon": 1e-7,
 }
+_DEFAULT_PIXELS = _PIXELS | {
+    "network": "compact",
+    "layer_norm": True,
+    "frame_differences": True,
+    "envs_per_worker": 8,
+    "value_cost": 1.0,
+    "optimizer": "soap",
+    "optimizer_epsilon": 1e-8,
+    "learning_rate": 2e-3,
+    "soap_momentum": 0.5,
+    "soap_decay": 0.99,
+    "target_kl": 0.08,
+}
+_DEFAULT_ATARI = ATARI_SCALES | {"normalize_rewards": True, "stack_padding": "repeat"}
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
     "envs_per_worker": 8,
     "t_max": 128,
@@ -108,14 +122,14 @@ class PPOSettings(ActorCriticSettings):
             always={"rewind_schedules": True},
             vector=_DEFAULT_VECTOR,
             pixels=_DEFAULT_PIXELS | RUNNING_SCALES,
-            atari=ATARI_SCALES,
+            atari=_DEFAULT_ATARI,
         ),
         "reference": Preset(always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI),
         # The original trains with A3C, so only its network carries over.
         "progressive_reference": Preset(
             env="Breakout-v0",
             vector=_PROGRESSIVE_VECTOR | PROGRESSIVE_NETWORK,
-            pixels=_DEFAULT_PIXELS | PROGRESSIVE_NETWORK | PROGRESSIVE_TORSO,
+            pixels=_PIXELS | PROGRESSIVE_NETWORK | PROGRESSIVE_TORSO,
         ),
     }
 
