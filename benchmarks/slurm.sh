@@ -40,10 +40,13 @@ slurmctld
 slurmd
 
 wait_for() {
-  for _ in {1..300}; do
+  for _ in {1..120}; do
     if eval "$1"; then return; fi
-    # Slurm holds a requeued job back for two minutes.
-    scontrol update jobid=1 starttime=now 2>/dev/null || true
+    # Slurm holds a requeued job back for two minutes, as it cannot start in the same second.
+    if [[ $(squeue --noheader --format=%r) == BeginTime ]]; then
+      sleep 3
+      scontrol update jobid=1 starttime=now
+    fi
     sleep 1
   done
   echo "Timed out: $1" >&2
