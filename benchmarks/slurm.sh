@@ -64,6 +64,8 @@ trains 1
 scontrol requeue 1
 trains 2
 scontrol update jobid=1 timelimit=2
+wait_for 'scontrol show job 1 | grep -q Restarts=2'
+scontrol update jobid=1 timelimit=30
 trains 3
 a3c-ps stop --logdir=run
 wait_for '[[ -z $(squeue --noheader) ]]'

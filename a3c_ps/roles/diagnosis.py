@@ -1,4 +1,4 @@
-"""Notices when a run cannot be learning or is held back, and says so once, with the likely remedy."""
+"""Notices when a run cannot be learning or is held back, and says so once, with a remedy."""
 
 import logging
 from collections.abc import Mapping
