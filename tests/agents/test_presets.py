@@ -1,7 +1,7 @@
 """The presets that A3C and PPO ship with."""
 
 import pytest
-from inprocess import Solo
+from inprocess import Solo, settings_for
 
 from a3c_ps.config.resolve import builtin_agents
 
@@ -22,3 +22,15 @@ def test_every_preset_learns_and_runs_on_atari(agent, preset):
     ).train()
     name = "weights/policy/logits/kernel"
     assert (atari.store.read()[name] != atari.first[name]).any()
+
+
+@pytest.mark.parametrize(
+    ("given", "network"),
+    [
+        ({}, "compact"),
+        ({"width": 14, "height": 14}, "small"),
+        ({"width": 84, "preset": "reference"}, "nature"),
+    ],
+)
+def test_ppos_default_network_takes_the_frame_size_that_is_given(given, network):
+    assert settings_for("toys:Lamp-v0", agent="ppo", **given).network == network

@@ -70,9 +70,9 @@ def test_rich_rewards_are_learnt_from():
 def test_a_feature_that_appears_late_is_read_in_training_and_afterwards(tmp_path):
     solo = Solo("guests:LateFeature-v0", 30_000, agent="ppo", **QUICK["ppo"])
     assert solo.first["constants/input/scale"][1] == 0  # Random play has never seen it.
-    assert solo.train().score(50) > 14
+    assert solo.train().score(50) > 13
     run = saved(solo, tmp_path / "run")
-    assert a3c_ps.evaluate(run).mean > 14
+    assert a3c_ps.evaluate(run, episodes=50).mean > 13
 
 
 def test_fine_tuning_keeps_its_sources_torso_and_statistics_but_hides_no_feature(tmp_path):

@@ -19,7 +19,6 @@ from a3c_ps.rundir.folder import RunConfig
         (["train", "--agent=ppo", "--lstm", "--sampling=window"], "needs --sampling=rollout"),
         (["launch", "--wokers=2"], "Did you mean --workers"),
         (["launch", "--agent=a2c"], "Did you mean a3c"),
-        (["launch", "--gpus=99"], "asks for GPU 99"),
         (["train", "--env=toys:Endless-v0"], "no fixed size"),
         (["train", "--preset=refrence"], "Did you mean reference"),
         (["train", "--env=CartPole-v1", "--network=nature"], "--network=mlp"),

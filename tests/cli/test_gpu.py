@@ -1,4 +1,4 @@
-"""`a3c-ps check_gpu`, as far as a host with no GPU can run it."""
+"""The checks of a GPU, as far as a host with none can run them."""
 
 from a3c_ps.cli import gpu
 
@@ -10,3 +10,10 @@ def test_the_check_prints_both_speeds(monkeypatch, capsys):
     monkeypatch.setattr(gpu, "training_speed", lambda arguments: speeds[arguments[-1]])
     assert gpu.run_check_gpu(["--gpu=1", "--agent=a3c"]) == 0
     assert "3,000 steps/s on GPU 1 and 1,000 on the CPU, which is 3.0" in capsys.readouterr().out
+
+
+def test_a_missing_gpu_is_refused_with_tensorflows_reasons(lab):
+    cause, *reasons = lab.run("launch", lab.logdir, "--gpus=99", code=2).stderr.splitlines()
+    assert "asks for GPU 99" in cause
+    assert all(line.startswith("TensorFlow: ") for line in reasons)
+    assert not lab.folder.path.exists()

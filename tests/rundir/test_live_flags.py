@@ -33,6 +33,7 @@ def test_a_running_cluster_takes_edits_and_shrugs_off_bad_ones(lab):
     program.wait()
 
     path.write_text("--clip_range=0.3\n--entropy_cost=0.3\n")  # While it is stopped; a flag wins.
-    resumed = lab.run("train", lab.logdir, "--entropy_cost=0.1", "--max_steps=1")
+    one_more = f"--max_steps={lab.checkpoint().progress.steps + 1}"
+    resumed = lab.run("train", lab.logdir, "--entropy_cost=0.1", one_more)
     assert "clip_range 0.05 -> 0.3" in resumed.stderr
     assert "--entropy_cost=0.1\n" in path.read_text()

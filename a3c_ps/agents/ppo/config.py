@@ -211,6 +211,9 @@ class PPOSettings(ActorCriticSettings):
         implied = super().implied_values(given, kind)
         if given.get("sampling", "rollout") != "rollout":  # The KL would measure the samples' age.
             implied["target_kl"] = 0.0
+        network = cls.preset_values(given.get("preset", cls.preset), kind).get("network")
+        if network == "compact" and given.keys() & {"width", "height"}:
+            implied.setdefault("network", "small")  # `compact` is cut to its own frame size.
         return implied
 
     def why_no_updates(self) -> str:

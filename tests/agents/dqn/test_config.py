@@ -15,7 +15,8 @@ def test_schedules_follow_the_runs_length():
     assert (reference.max_steps, reference.eval_every_steps) == (4 * 10**7, 10**6)
     for steps, epsilon, rate in [(5e4, 1, 2e-4), (1.045e6, 0.1, 2e-4), (5.1e6, 0.01, 5e-5)]:
         now = reference.scheduled(steps / 1e7)
-        assert now == pytest.approx({"epsilon": epsilon, "learning_rate": rate}, rel=0.01)
+        expected = {"epsilon": epsilon, "learning_rate": rate, "n_steps": 1}
+        assert now == pytest.approx(expected, rel=0.01)
     quick = settings_for("breakout", agent="dqn", preset="test", tightening=True)
     assert (quick.max_steps, quick.network, quick.tightening) == (40_000, "linear", True)
     assert quick.scheduled(0.1)["epsilon"] == 1

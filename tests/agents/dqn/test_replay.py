@@ -73,7 +73,9 @@ def slow_return(step, hops, values):
 
 
 def slow_bounds(step, count, values, held):
-    ahead = [k for k in range(2, count + 1) if step.time + k < len(step.episode)]
+    """`count` is both --n_steps and --neighbours."""
+    lengths = {1, *range(count + 1, 2 * count)} - {count}  # All but the target's own.
+    ahead = [k for k in lengths if step.time + k < len(step.episode)]
     lower = max(slow_return(step, k, values) for k in [*ahead, -1])
     upper = np.inf
     for k in range(1, min(count, step.time) + 1 if step is not step.episode[-1] else 0):

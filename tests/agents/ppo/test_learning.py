@@ -47,7 +47,7 @@ def test_ppo_with_an_lstm_remembers():
 @pytest.mark.learns
 def test_on_a_cluster_it_learns_and_its_average_and_counts_survive_a_restart(lab):
     task = ("--agent=ppo", "--env=toys:Lamp-v0", "--frame_stack=1", "--discount=0.5", "--t_max=8")
-    extras = ("--trust_region", "--pseudo_counts", "--count_sync_steps=128", "--eval_every=0")
+    extras = ("--trust_region", "--pseudo_counts", "--count_sync_steps=64", "--eval_every=0")
     lab.run("launch", lab.logdir, *task, *extras, "--ps=2", "--workers=2", "--target_score=9")
     before = lab.checkpoint()
     lab.run(
@@ -60,7 +60,7 @@ def test_on_a_cluster_it_learns_and_its_average_and_counts_survive_a_restart(lab
     after = lab.checkpoint()
     counted = [each.tensors["tables/pixel_counts"][0].sum() for each in (before, after)]
     assert counted[0] >= before.progress.steps
-    assert counted[1] == counted[0] + 128
+    assert counted[1] == counted[0] + 64
     average, weights = "averages/policy/logits/kernel", "weights/policy/logits/kernel"
     moved = 0.99 * before.tensors[average] + 0.01 * after.tensors[weights]
     np.testing.assert_allclose(after.tensors[average], moved, atol=1e-6)
