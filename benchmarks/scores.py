@@ -84,15 +84,19 @@ def time_table() -> str:
         ("pong", "Pong to +18"),
     ):
         for own in runs_of(suite).values():
-            rows.append([name, *by_seed(own, "steps"), *by_seed(own, "seconds")])
-    return table("Goal | Steps, by seed | Median | Seconds, by seed | Median", rows)
+            cpus = "; ".join(run["cpu"] for run in own)
+            if len({run["cpu"] for run in own}) == 1:
+                cpus = own[0]["cpu"]
+            rows.append([name, *by_seed(own, "steps"), *by_seed(own, "seconds"), cpus])
+    return table("Goal | Steps, by seed | Median | Seconds, by seed | Median | CPU", rows)
 
 
 def draw(runs: Runs, path: Path) -> None:
-    lines = -(-len(runs) // 4)
-    figure = matplotlib.figure.Figure(figsize=(11, 2.4 * lines), layout="constrained")
+    lines, columns = -(-len(runs) // 4), min(len(runs), 4)
+    size = (max(2.75 * columns, 6), 2.4 * lines)
+    figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
     for place, (env, own) in enumerate(runs.items(), start=1):
-        axes = figure.add_subplot(lines, 4, place, title=env)
+        axes = figure.add_subplot(lines, columns, place, title=env)
         for run in own:
             steps, scores = np.transpose(run["curve"])
             axes.plot(steps / 1e3, scores, linewidth=1.2)
@@ -110,7 +114,7 @@ def main() -> None:
     for name, rows in tables.items():
         text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{rows}\n\2", text)
     PAGE.write_text(text)
-    for name, runs in (("control", control), ("atari", atari)):
+    for name, runs in (("control", control), ("atari", atari), ("pong", runs_of("pong"))):
         if runs:
             draw(runs, PAGE.with_name(f"scores-{name}.png"))
 
