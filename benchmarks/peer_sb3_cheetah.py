@@ -2,8 +2,8 @@
 
 usage: peer_sb3_cheetah.py SEED MOST_SECONDS
 
-It prints one JSON row, as `suites.py` stores them. The time leaves out the evaluations. Run it with
-the peer's own Python: see `peers.py`.
+`suites.py cheetah_sb3` runs it with the peer's own Python, and stores the JSON row that it prints.
+The time leaves out the evaluations.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Starts other trainers on Pong. Each gets a virtual environment of its own, at first use."""
+"""Starts other trainers. Each gets a virtual environment of its own, at first use."""
 
 import subprocess
 import sys
@@ -10,6 +10,7 @@ from race import Runner, script
 HERE = Path(__file__).absolute().parent
 PACKAGES = {
     "sb3": ("stable-baselines3==2.9.2", "ale-py==0.12.1", "opencv-python-headless"),
+    "sb3-mujoco": ("stable-baselines3==2.9.2", "gymnasium[mujoco]"),
     "sf": ("sample-factory==2.1.1", "ale-py==0.9.1"),
 }
 STEPPINGS = ("dummy", "subprocess")  # Stable-Baselines3's two ways to step games.

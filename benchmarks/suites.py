@@ -4,6 +4,7 @@
 
 Each result is added to benchmarks/results/SUITE.jsonl as it comes, and a task that is there already
 is skipped. Stop it at any time: the same command resumes. `scores.py` makes the docs' tables.
+The suite cheetah_sb3 is cheetah with Stable-Baselines3's PPO in place of ours.
 """
 
 import argparse
@@ -17,13 +18,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from common import A3C_PS, launched
+from peers import HERE, python_of
 
 from a3c_ps.rundir.checkpoints import Checkpoints, read_checkpoint
 from a3c_ps.rundir.files import append_rows, read_rows
 
-RESULTS = Path(__file__).parent / "results"
+RESULTS = HERE / "results"
 GAMES = "Pong Breakout Boxing Freeway Assault Kangaroo RoadRunner KungFuMaster Gopher Alien"
 _CURVE_POINTS = 20
+_PEER_SECONDS = 240  # Stable-Baselines3 is stopped then, if it has not reached the goal.
 
 
 class Suite(NamedTuple):
@@ -43,6 +46,7 @@ SUITES = {
     "pong": Suite(["PongNoFrameskip-v4"], 5, 2 * 10**6, 10, goal=18, checkpoint_every=15),
     "cheetah": Suite(["HalfCheetah-v5"], 3, 10**6, 5, goal=3000, checkpoint_every=3),
 }
+SUITES["cheetah_sb3"] = SUITES["cheetah"]
 
 
 def evaluate(checkpoint: Path, episodes: int) -> dict[str, Any]:
@@ -82,6 +86,12 @@ def measure(suite: Suite, env: str, seed: int, logdir: Path, more: list[str]) ->
     return {"env": env, "seed": seed, **result, "curve": curve, "cpu": processor()}
 
 
+def measure_peer(seed: int) -> dict[str, Any]:
+    command = [python_of("sb3-mujoco"), HERE / "peer_sb3_cheetah.py", seed, _PEER_SECONDS]
+    output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE)
+    return {**json.loads(output.stdout), "cpu": processor()}
+
+
 def processor() -> str:
     info = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", info)
@@ -103,7 +113,8 @@ def main() -> None:
         for env in suite.envs:
             if (env, seed) not in done:
                 logdir = options.out / path.stem / f"{env.replace('/', '-')}-{seed}"
-                row = measure(suite, env, seed, logdir, flags)
+                is_peer = options.suite == "cheetah_sb3"
+                row = measure_peer(seed) if is_peer else measure(suite, env, seed, logdir, flags)
                 append_rows(path, [row])
                 print(
                     f"{env}, seed {seed}: {np.mean(row['scores']):.1f} at {row['steps']:,} steps",
