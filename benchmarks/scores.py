@@ -98,7 +98,7 @@ def draw(runs: Runs, path: Path) -> None:
     size = (max(2.75 * columns, 6), 2.4 * lines)
     figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
     for place, (env, own) in enumerate(runs.items(), start=1):
-        axes = figure.add_subplot(lines, columns, place, title=env)
+        axes = figure.add_subplot(lines, columns, place, title=env.removesuffix("NoFrameskip-v4"))
         for run in own:
             steps, scores = np.transpose(run["curve"])
             axes.plot(steps / 1e3, scores, linewidth=1.2)
