@@ -87,7 +87,7 @@ def time_table() -> str:
             cpus = "; ".join(run["cpu"] for run in own)
             if len({run["cpu"] for run in own}) == 1:
                 cpus = own[0]["cpu"]
-            scores = "; ".join(f"{run['mean']:,.{0 if 'cheetah' in suite else 1}f}" for run in own)
+            scores = "; ".join(f"{run['mean']:,.1f}" for run in own)
             rows.append([name, *by_seed(own, "steps"), *by_seed(own, "seconds"), scores, cpus])
     heading = "Goal | Steps, by seed | Median | Seconds, by seed | Median | Score then | CPU"
     return table(heading, rows)
