@@ -9,6 +9,7 @@ import tensorflow as tf
 from a3c_ps.agents.config import ActorCriticSettings
 from a3c_ps.agents.gym_agent import GymAgent, measured_tensors
 from a3c_ps.agents.interface import InferenceGraph, InferencePolicy, WorkerContext
+from a3c_ps.agents.live_workers import LiveWorkers
 from a3c_ps.agents.pseudo_counts import COUNTS, CountBonus, counts_shape
 from a3c_ps.agents.scales import STEP_SIZE, Scales, scale_sums
 from a3c_ps.envs.base import (
@@ -86,18 +87,34 @@ class Actor:
         `policy` at each step that enters a rollout.
         """
         self._settings = settings
-        self._envs = envs
         self._policy = policy
         self._worker = worker
         self._offsets = offsets
         self._act = act
-        self._tracker = EpisodeTracker(envs.count)
+        self.workers = LiveWorkers(worker, settings.workers or 1)
         self._rewards = RewardMonitor(settings)
         self._scales = Scales(settings, envs.spec, worker, settings.discount)
         self._bonus = CountBonus(settings, worker) if settings.pseudo_counts else None
-        self._observations = envs.reset(worker.random)
-        self._state = policy.initial_state(envs.count)
         self._rollouts = 0
+        self._begin(envs)
+
+    def _begin(self, envs: EnvBatch) -> None:
+        self._envs = envs
+        self._tracker = EpisodeTracker(envs.count)
+        self._observations = envs.reset(self._worker.random)
+        self._state = self._policy.initial_state(envs.count)
+
+    def adapt(self) -> int:
+        """Returns the next rollout's length, with as many environments as suit the live workers."""
+        length, count = self._settings.rollout_shape(self.workers.count)
+        if count != self._envs.count:
+            self._envs.close()
+            self._scales.end_returns()
+            self._begin(make_batch(self._settings, count, self._worker.threads))
+        return length
+
+    def close(self) -> None:
+        self._envs.close()
 
     def unroll(self, length: int, stop_at_end: bool = False) -> Rollout:
         """Plays `length` steps, or with `stop_at_end` only until an episode or a life ends."""
@@ -152,6 +169,7 @@ class Actor:
         for t, truncated, value in final_values:
             next_values[t, truncated] = value
         self._scales.observe(observations, rewards, terminal | ended)
+        self.workers.add_rollout(rewards.size)
         factor = settings.reward_scale * self._scales.reward_factor()
         return Rollout(
             first_state=first_state,
@@ -270,9 +288,13 @@ class ActorCriticAgent(GymAgent[SettingsT]):
     def graph(self) -> bytes:
         return self.policy.forward.graph()
 
-    def start_worker(self, worker: WorkerContext) -> tuple[EnvBatch, Policy]:
-        """Returns a worker's environments, and its local policy with the ps's weights loaded."""
-        envs = make_batch(self.settings, self.settings.envs_per_worker, worker.threads)
+    def start_worker(self, worker: WorkerContext, adapts: bool = False) -> tuple[EnvBatch, Policy]:
+        """Returns a worker's environments, and its local policy with the ps's weights loaded.
+
+        `adapts` says that the caller will use `Actor.adapt`, so it may start with fewer.
+        """
+        _, count = self.settings.rollout_shape((self.settings.workers or 1) if adapts else 1)
+        envs = make_batch(self.settings, count, worker.threads)
         self.policy.weights.write(worker.constants())
         self.policy.weights.load(worker.pull(POLICY))
         return envs, self.policy

@@ -26,6 +26,7 @@ EnvSettingsT = TypeVar("EnvSettingsT", bound=EnvSettings)
 EVAL_EPISODES = 10  # When `eval` is given no number.
 FRAME_FLAGS = ("frame_stack", "width", "height")
 _SIDES = {"width": WIDTH, "height": HEIGHT}
+TUNED_WORKERS = 2  # The defaults were chosen with so many.
 _STEP_BYTES = 32  # A step's action, reward, value and so on, beside its observation.
 # For the default presets. An Atari game's points vary too much to be learnt from raw, and its
 # pixels have a known range. On any other task, clipping would silently make a reward of 5 as good
@@ -43,6 +44,7 @@ VECTOR_DEFAULTS: dict[str, Any] = RUNNING_SCALES | {
     "learning_rate_schedule": "0:1,1:0.1",
     "max_steps": 500_000,
 }
+MANY_WORKERS: dict[str, Any] = {"adapt_rollouts": True, "full_rate_workers": 4}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -264,6 +266,21 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         16, "Environments that each worker steps.", minimum=1, maximum=4096
     )
     t_max: int = setting(10, "Steps of each environment in a rollout.", minimum=1, maximum=100_000)
+    adapt_rollouts: bool = setting(
+        False,
+        "With more than two live workers, shrink each one's rollouts, so that a round of them "
+        "holds about as many steps as with two.",
+    )
+    min_envs_per_worker: int = setting(
+        1, "--adapt_rollouts first lowers --envs_per_worker, as far as this.", minimum=1
+    )
+    min_t_max: int = setting(1, "--adapt_rollouts then lowers --t_max, as far as this.", minimum=1)
+    full_rate_workers: int = setting(
+        0,
+        "With more live workers than this, the learning rate falls with the square root of their "
+        "number; 0: never.",
+        minimum=0,
+    )
     discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
     gae_lambda: float = setting(0.95, "GAE's lambda; 1: n-step returns.", minimum=0, maximum=1)
     standardize_advantages: bool = setting(
@@ -313,6 +330,8 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
     @classmethod
     def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
         implied = super().implied_values(given, kind)
+        if given.keys() & {"envs_per_worker", "t_max"}:  # The user has chosen the rollouts.
+            implied["adapt_rollouts"] = False
         source = given.get("init_from") or next(iter(syntax.paths(given.get("columns", ""))), "")
         if not source or "network" in given:
             return implied
@@ -350,8 +369,17 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         lateral = ("columns", "adapter_width") if self.columns else ()
         return *super().layer_flags(), "head_size", *recurrent, *lateral
 
+    def rollout_shape(self, workers: float) -> tuple[int, int]:
+        """Returns a rollout's length and its environments, when so many workers are live."""
+        if not self.adapt_rollouts:
+            return self.t_max, self.envs_per_worker
+        share = self.envs_per_worker * TUNED_WORKERS / workers
+        envs = min(self.envs_per_worker, max(self.min_envs_per_worker, round(share)))
+        length = self.t_max * min(1, share / self.min_envs_per_worker)
+        return min(self.t_max, max(self.min_t_max, round(length))), envs
+
     def env_count(self) -> int:
-        return self.envs_per_worker * (self.workers or 1)
+        return self.rollout_shape(self.workers or 1)[1] * (self.workers or 1)
 
     def acting(self, greedy: bool) -> Self:
         return dataclasses.replace(self, eval_greedy=greedy, eval_epsilon=0.0)

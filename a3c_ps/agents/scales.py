@@ -9,6 +9,7 @@ import numpy as np
 
 from a3c_ps.agents.config import GymSettings
 from a3c_ps.agents.interface import WorkerContext
+from a3c_ps.agents.live_workers import LiveWorkers
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.networks.inputs import moments_of, statistics_from
 from a3c_ps.ps.layout import Sums, Tensors, prefixed
@@ -68,6 +69,10 @@ class Scales:
                 self._returns = returns[t] * ~end
             moments.add(np.array([returns.size, returns.sum(), np.square(returns).sum()]))
 
+    def end_returns(self) -> None:
+        """Prepares for new environments, of any number."""
+        self._returns = 0.0
+
     def new_input_statistics(self) -> Tensors:
         """Returns the weights of the network's input layer, if they changed since the last call."""
         inputs = self._moments.get(INPUTS)
@@ -109,23 +114,31 @@ class _SharedMoments:
 class StepSize:
     """The factor on the learning rate, at most 1, that holds the measured KL near --target_kl.
 
-    The target may change during a run, and 0 turns the steering off.
+    The target may change during a run, and 0 turns the steering off. Beyond `full_rate_workers`,
+    the factor also falls with the root of the live workers: late gradients make the values swing,
+    which the KL does not show.
     """
 
-    def __init__(self, worker: WorkerContext, workers: int) -> None:
-        self._worker = worker
-        self._gain = _STEERING_GAIN / workers  # All of them answer the same error.
+    def __init__(
+        self, worker: WorkerContext, workers: LiveWorkers, full_rate_workers: int = 0
+    ) -> None:
+        self._worker, self._workers = worker, workers
+        self._full_rate_workers = full_rate_workers or math.inf
         self._log: float | None = None
 
     def factor(self, target: float) -> float:
-        return math.exp(_bounded(self._known_log())) if target else 1.0
+        steered = math.exp(_bounded(self._known_log())) if target else 1.0
+        return steered * math.sqrt(min(1, self._full_rate_workers / self._workers.count))
 
     def steer(self, kl: float, target: float) -> None:
         """Takes the KL divergence from the policy that played a rollout to the one after it."""
         if target and math.isfinite(kl):
             # It falls faster than it rises, as one large step can undo much training.
             error, log = min(max(math.log(target / max(kl, 1e-12)), -3), 1), self._known_log()
-            self._add(_bounded(log + self._gain * error) - log)
+            gain = _STEERING_GAIN / self._workers.count  # All of them answer the same error.
+            # The sum may have passed a bound. If all who saw that took it back, it would swing.
+            least, most = min(log, math.log(_LEAST_STEP_SIZE)), max(log, 0)
+            self._add(min(max(log + gain * error, least), most) - log)
 
     def _known_log(self) -> float:
         return self._add(0.0) if self._log is None else self._log

@@ -16,6 +16,7 @@ class Flags(TypedDict, total=False):
     actions: Text
     adam_beta1: float | None
     adam_beta2: float | None
+    adapt_rollouts: bool | None
     adapter_width: float | None
     anneal_lr: bool | None
     average_decay: float | None
@@ -97,6 +98,7 @@ class Flags(TypedDict, total=False):
     frame_skip: Text | int
     frame_stack: float | None
     full_action_space: bool | None
+    full_rate_workers: float | None
     gae_lambda: float | None
     gamma: float | None
     gan_reward: Text
@@ -144,7 +146,10 @@ class Flags(TypedDict, total=False):
     max_pool: bool | None
     max_seconds: float | None
     max_steps: float | None
+    max_update_epochs: float | None
     member_patience: float | None
+    min_envs_per_worker: float | None
+    min_t_max: float | None
     mnist_url: Text
     mode: Text
     n_epochs: float | None

@@ -10,7 +10,8 @@ from small_dqn import trained
 from toys import Chain
 
 import a3c_ps
-from a3c_ps.agents.scales import Scales, StepSize
+from a3c_ps.agents.live_workers import LiveWorkers
+from a3c_ps.agents.scales import STEP_SIZE, Scales, StepSize
 from a3c_ps.networks.numpy_mlp import fastest_forward
 from a3c_ps.rl import losses
 
@@ -118,15 +119,34 @@ def test_a_large_value_error_has_the_gradient_of_an_error_of_one():
 
 def test_the_step_size_settles_where_the_kl_meets_its_target_and_is_shared():
     solo = Solo("CartPole-v1", agent="ppo")
-    step_size = StepSize(solo, workers=1)
+    step_size = StepSize(solo, LiveWorkers(solo, 1))
     for _ in range(50):
         step_size.steer(kl=step_size.factor(0.01) ** 2, target=0.01)
-    assert StepSize(solo, workers=1).factor(0.01) == pytest.approx(0.1, rel=0.01)
+    assert StepSize(solo, LiveWorkers(solo, 1)).factor(0.01) == pytest.approx(0.1, rel=0.01)
     for kl, factor in ((0, 1), (1e9, 0.01), (math.nan, 0.01)):
         for _ in range(50):
             step_size.steer(kl, target=0.01)
         assert step_size.factor(0.01) == pytest.approx(factor)
     assert step_size.factor(target=0) == 1
+
+
+@pytest.mark.parametrize(("kl", "bound"), [(0, 1), (1e9, 0.01)])
+def test_many_workers_that_push_the_step_size_to_a_bound_leave_it_there(kl, bound):
+    solo = Solo("CartPole-v1", agent="ppo")
+    solo.add(STEP_SIZE, np.array([-1.0]))
+    workers = [StepSize(solo, LiveWorkers(solo, 32)) for _ in range(32)]
+    factors = []
+    for _ in range(30):
+        for step_size in workers:
+            step_size.steer(kl, target=0.01)
+            factors.append(step_size.factor(0.01))
+    assert factors[-32 * 15 :] == pytest.approx([bound] * 32 * 15)
+
+
+@pytest.mark.parametrize(("workers", "factor"), [(1, 1), (4, 1), (16, 0.5), (64, 0.25)])
+def test_the_step_size_falls_with_the_root_of_many_workers(workers, factor):
+    solo = Solo("CartPole-v1", agent="ppo")
+    assert StepSize(solo, LiveWorkers(solo, workers), 4).factor(0.01) == pytest.approx(factor)
 
 
 @pytest.mark.learns

@@ -32,17 +32,17 @@ class A3C(ActorCriticAgent[A3CSettings]):
 
     def work(self, worker: WorkerContext) -> None:
         settings = self.settings
-        envs, policy = self.start_worker(worker)
+        envs, policy = self.start_worker(worker, adapts=True)
         learner = Learner(settings, policy)
         actor = Actor(settings, envs, policy, worker, act=learner.act if learner.records else None)
-        step_size = StepSize(worker, settings.workers or 1)
+        step_size = StepSize(worker, actor.workers, settings.full_rate_workers)
         for update in itertools.count():
             if not worker.keep_going():
                 break
             scheduled = worker.scheduled()
             scheduled["learning_rate"] *= step_size.factor(scheduled["target_kl"])
             for _ in range(settings.rollouts_per_update):
-                rollout = actor.unroll(settings.t_max, settings.cut_rollouts)
+                rollout = actor.unroll(actor.adapt(), settings.cut_rollouts)
                 if settings.vtrace:  # The gradient is then fresh, and only the actions are stale.
                     policy.weights.load(worker.pull(POLICY))
                 worker.record_metrics(learner.accumulate(rollout, scheduled["entropy_cost"]))
@@ -55,7 +55,7 @@ class A3C(ActorCriticAgent[A3CSettings]):
                 kl = learner.approximate_kl(rollout)
                 worker.record_metrics({"divergence": kl})
                 step_size.steer(kl, scheduled["target_kl"])
-        envs.close()
+        actor.close()
 
 
 class Learner:

@@ -3,7 +3,13 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from a3c_ps.agents.config import ATARI_SCALES, RUNNING_SCALES, VECTOR_DEFAULTS, ActorCriticSettings
+from a3c_ps.agents.config import (
+    ATARI_SCALES,
+    MANY_WORKERS,
+    RUNNING_SCALES,
+    VECTOR_DEFAULTS,
+    ActorCriticSettings,
+)
 from a3c_ps.config.fields import COMMON_ALIASES, AliasTable, renamed_flags, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Size
 from a3c_ps.config.settings import Preset
@@ -21,6 +27,8 @@ A3C_ALIASES: AliasTable = {
 _DEFAULT_PIXELS: dict[str, Any] = {
     "envs_per_worker": 8,
     "t_max": 20,
+    "min_envs_per_worker": 4,
+    "min_t_max": 20,
     "gae_lambda": 0.9,
     "entropy_cost": 0.005,
     "entropy_schedule": "0:1,1:0.1",
@@ -33,6 +41,8 @@ _DEFAULT_PIXELS: dict[str, Any] = {
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
     "envs_per_worker": 8,
     "t_max": 8,
+    "min_envs_per_worker": 2,
+    "min_t_max": 8,
     "entropy_cost": 0.001,
     "learning_rate": 5e-3,
     "soap_momentum": 0.5,
@@ -105,7 +115,7 @@ class A3CSettings(ActorCriticSettings):
     aliases = A3C_ALIASES
     presets: ClassVar = {
         "default": Preset(
-            always={"rewind_schedules": True},
+            always=MANY_WORKERS | {"rewind_schedules": True},
             vector=_DEFAULT_VECTOR,
             pixels=_DEFAULT_PIXELS | RUNNING_SCALES,
             atari=ATARI_SCALES,

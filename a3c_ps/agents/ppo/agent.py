@@ -38,12 +38,12 @@ class PPO(ActorCriticAgent[PPOSettings]):
 
     def work(self, worker: WorkerContext) -> None:
         settings = self.settings
-        envs, policy = self.start_worker(worker)
+        envs, policy = self.start_worker(worker, adapts=True)
         offsets = None
         if settings.steps_without_reward and isinstance(self.spec.actions, DiscreteActions):
             offsets = ExplorationOffsets(settings, self.spec.actions)
         actor = Actor(settings, envs, policy, worker, offsets)
-        step_size = StepSize(worker, settings.workers or 1)
+        step_size = StepSize(worker, actor.workers, settings.full_rate_workers)
         sampler = make_sampler(settings, worker.random)
         average = None
         if settings.trust_region:
@@ -51,9 +51,9 @@ class PPO(ActorCriticAgent[PPOSettings]):
             average.weights.write(policy.weights.read())
         learner = Learner(settings, policy, average)
         while worker.keep_going():
-            rollout = actor.unroll(settings.t_max)
-            kls = []
-            for number, batch in enumerate(sampler.batches(rollout)):
+            rollout = actor.unroll(actor.adapt())
+            workers, kls = actor.workers.count, []
+            for number, batch in enumerate(sampler.batches(rollout, workers)):
                 if number > 0 and not worker.keep_going():
                     break
                 if number == 0 and average:  # It moves slowly, so once per rollout will do.
@@ -68,9 +68,9 @@ class PPO(ActorCriticAgent[PPOSettings]):
                 policy.weights.load(worker.push(POLICY, gradient[None], scheduled["learning_rate"]))
                 kls.append(metrics["divergence"])
             if kls:
-                last_epoch = kls[-max(1, len(kls) // settings.update_epochs) :]
+                last_epoch = kls[-max(1, len(kls) // settings.epochs(workers)) :]
                 step_size.steer(statistics.fmean(last_epoch), scheduled["target_kl"])
-        envs.close()
+        actor.close()
 
 
 class Learner:

@@ -2,10 +2,18 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from a3c_ps.agents.config import ATARI_SCALES, RUNNING_SCALES, VECTOR_DEFAULTS, ActorCriticSettings
+from a3c_ps.agents.config import (
+    ATARI_SCALES,
+    MANY_WORKERS,
+    RUNNING_SCALES,
+    TUNED_WORKERS,
+    VECTOR_DEFAULTS,
+    ActorCriticSettings,
+)
 from a3c_ps.config.fields import COMMON_ALIASES, AliasTable, RemovedFlag, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Size
 from a3c_ps.config.settings import EnvKind, Preset, schedule_points
@@ -41,6 +49,8 @@ _DEFAULT_PIXELS = _PIXELS | {
     "layer_norm": True,
     "frame_differences": True,
     "envs_per_worker": 8,
+    "min_envs_per_worker": 4,
+    "min_t_max": 32,
     "value_cost": 1.0,
     "optimizer": "soap",
     "optimizer_epsilon": 1e-8,
@@ -53,6 +63,9 @@ _DEFAULT_ATARI = ATARI_SCALES | {"normalize_rewards": True, "stack_padding": "re
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
     "envs_per_worker": 8,
     "t_max": 128,
+    "min_envs_per_worker": 2,
+    "min_t_max": 64,
+    "max_update_epochs": 12,
     "update_epochs": 6,
     "batch_size": 256,
     "standardize_advantages": True,
@@ -119,7 +132,7 @@ class PPOSettings(ActorCriticSettings):
     aliases = PPO_ALIASES
     presets: ClassVar = {
         "default": Preset(
-            always={"rewind_schedules": True},
+            always=MANY_WORKERS | {"rewind_schedules": True},
             vector=_DEFAULT_VECTOR,
             pixels=_DEFAULT_PIXELS | RUNNING_SCALES,
             atari=_DEFAULT_ATARI,
@@ -141,6 +154,12 @@ class PPOSettings(ActorCriticSettings):
     batch_size: int = setting(128, "Samples per update.", minimum=1)
     update_epochs: int = setting(
         2, "rollout: epochs over each rollout.", minimum=1, old_name="passes"
+    )
+    max_update_epochs: int = setting(
+        0,
+        "Once --adapt_rollouts can shrink them no more, it raises the epochs with the workers, as "
+        "far as this.",
+        minimum=0,
     )
     replay_ratio: int = setting(
         5, "episode: samples drawn per step.", minimum=1, maximum=MAX_SAMPLES
@@ -201,6 +220,11 @@ class PPOSettings(ActorCriticSettings):
             raise UsageError(
                 f"--lstm needs --sampling=rollout: {self.sampling} draws single steps."
             )
+        if self.sampling != "rollout" and self.adapt_rollouts:
+            raise UsageError(
+                f"--adapt_rollouts needs --sampling=rollout: {self.sampling} keeps steps of each "
+                "environment. Give --noadapt_rollouts."
+            )
         if self.sampling != "rollout" and self.queue_size < self.batch_size:
             raise UsageError(
                 f"--queue_size={self.queue_size} must be at least --batch_size={self.batch_size}."
@@ -210,11 +234,22 @@ class PPOSettings(ActorCriticSettings):
     def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
         implied = super().implied_values(given, kind)
         if given.get("sampling", "rollout") != "rollout":  # The KL would measure the samples' age.
-            implied["target_kl"] = 0.0
+            implied |= {"target_kl": 0.0, "adapt_rollouts": False}
+        if "update_epochs" in given:
+            implied["max_update_epochs"] = 0
         network = cls.preset_values(given.get("preset", cls.preset), kind).get("network")
         if network == "compact" and given.keys() & {"width", "height"}:
             implied.setdefault("network", "small")  # `compact` is cut to its own frame size.
         return implied
+
+    def epochs(self, workers: float) -> int:
+        """Returns the epochs over a rollout, when so many workers are live."""
+        if not self.adapt_rollouts:
+            return self.update_epochs
+        round_steps = workers * math.prod(self.rollout_shape(workers))
+        growth = round_steps / (TUNED_WORKERS * self.t_max * self.envs_per_worker)
+        wanted = min(round(self.update_epochs * growth), self.max_update_epochs)
+        return max(self.update_epochs, wanted)
 
     def why_no_updates(self) -> str:
         if self.sampling == "episode":

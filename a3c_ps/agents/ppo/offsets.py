@@ -41,7 +41,7 @@ class ExplorationOffsets:
             return logits
         settings = self._settings
         fresh = random.normal(0, settings.exploration_offset_std, logits.shape).astype(logits.dtype)
-        if self._offsets is not None:
+        if self._offsets is not None and self._offsets.shape == fresh.shape:
             kept = random.random((len(logits), 1)) >= 1 / settings.exploration_offset_steps
             fresh = np.where(kept, self._offsets, fresh)
         self._offsets = fresh

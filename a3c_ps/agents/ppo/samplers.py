@@ -2,7 +2,7 @@
 
 import abc
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +40,8 @@ class Sampler(abc.ABC):
         self._random = random
 
     @abc.abstractmethod
-    def batches(self, rollout: Rollout) -> Iterator[Batch]:
-        """Takes in a rollout, and yields the batches that are due."""
+    def batches(self, rollout: Rollout, workers: float = 1) -> Iterator[Batch]:
+        """Takes in a rollout, and yields the batches that are due with so many live workers."""
 
 
 def make_sampler(settings: PPOSettings, random: np.random.Generator) -> Sampler:
@@ -55,16 +55,26 @@ class FreshRollout(Sampler):
     With an LSTM, a batch holds some environments' whole sequences.
     """
 
-    def batches(self, rollout: Rollout) -> Iterator[Batch]:
+    def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
+        super().__init__(settings, random)
+        self._advantages = np.zeros(0, np.float32)
+
+    def _standardize(self, advantages: np.ndarray) -> np.ndarray:
+        """A shrunk rollout has too few outcomes to be its own yardstick, so earlier ones help."""
+        whole = max(self._settings.envs_per_worker * self._settings.t_max, advantages.size)
+        self._advantages = np.append(self._advantages, advantages)[-whole:]
+        return standardize(self._advantages)[-advantages.size :].reshape(advantages.shape)
+
+    def batches(self, rollout: Rollout, workers: float = 1) -> Iterator[Batch]:
         settings = self._settings
-        samples = _estimated(settings, rollout)
+        samples = _estimated(settings, rollout, self._standardize)
         parts = max(1, round(rollout.ended.size / settings.batch_size))
         if settings.lstm:
             whole = Batch(samples, rollout.first_state, rollout.ended)
         else:
             whole = _single_steps(Samples(*(a.reshape(-1, *a.shape[2:]) for a in samples)))
         count = whole.ended.shape[1]
-        for _ in range(settings.update_epochs):
+        for _ in range(settings.epochs(workers)):
             for picks in np.array_split(self._random.permutation(count), min(parts, count)):
                 picked = Samples(*(array[:, picks] for array in whole.samples))
                 yield Batch(picked, whole.first_state[picks], whole.ended[:, picks])
@@ -77,7 +87,7 @@ class _Queued(Sampler):
         super().__init__(settings, random)
         self._queue: collections.deque[Samples] = collections.deque(maxlen=settings.queue_size)
 
-    def batches(self, rollout: Rollout) -> Iterator[Batch]:
+    def batches(self, rollout: Rollout, workers: float = 1) -> Iterator[Batch]:
         size = self._settings.batch_size
         for t in range(len(rollout.ended)):
             for env in range(rollout.ended.shape[1]):
@@ -213,7 +223,11 @@ class RewardWindow:
         return self.priorities.min() / self.priorities[slots]
 
 
-def _estimated(settings: PPOSettings, rollout: Rollout) -> Samples:
+def _estimated(
+    settings: PPOSettings,
+    rollout: Rollout,
+    standardize: Callable[[np.ndarray], np.ndarray] = standardize,
+) -> Samples:
     advantages, targets = generalized_advantages(
         rollout.rewards,
         rollout.discounts,

@@ -1,0 +1,100 @@
+"""Rollouts shrink and grow with the number of live workers."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+from inprocess import Solo, resolved
+
+from a3c_ps.agents.live_workers import LiveWorkers
+from a3c_ps.agents.ppo.samplers import make_sampler
+from a3c_ps.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    ("workers", "shape"),
+    [(1, (128, 8)), (2, (128, 8)), (4, (128, 4)), (8, (128, 2)), (16, (64, 2)), (500, (32, 2))],
+)
+def test_environments_go_first_and_then_the_length(workers, shape):
+    settings = resolved(
+        "--agent=ppo --env=CartPole-v1 --adapt_rollouts --envs_per_worker=8 --t_max=128 "
+        "--min_envs_per_worker=2 --min_t_max=32"
+    )
+    assert settings.rollout_shape(workers) == shape
+
+
+@pytest.mark.parametrize("agent", ["a3c", "ppo"])
+def test_the_defaults_adapt_unless_the_user_chooses_the_rollouts(agent):
+    def shrinks(flags):
+        settings = resolved(f"--agent={agent} --env=CartPole-v1 {flags}")
+        return settings.rollout_shape(32) != (settings.t_max, settings.envs_per_worker)
+
+    assert shrinks("")
+    for flags in ("--t_max=50", "--envs_per_worker=6", "--noadapt_rollouts", "--preset=reference"):
+        assert not shrinks(flags)
+
+
+def test_samplers_that_keep_each_environments_steps_do_not_adapt():
+    assert not resolved("--agent=ppo --env=CartPole-v1 --sampling=window").adapt_rollouts
+    with pytest.raises(UsageError, match="--noadapt_rollouts"):
+        resolved("--agent=ppo --env=CartPole-v1 --sampling=window --adapt_rollouts")
+
+
+def test_the_count_follows_lasting_changes_and_ignores_small_or_passing_ones():
+    worker = SimpleNamespace(steps=0)
+    live = LiveWorkers(worker, expected=16)
+
+    def count_after(rollouts, workers):
+        for _ in range(rollouts):
+            worker.steps += 100 * workers
+            live.add_rollout(100)
+        return live.count
+
+    assert count_after(8, workers=1) == 16  # The others are still starting.
+    assert count_after(40, workers=13) == 16
+    assert count_after(8, workers=2) == count_after(8, workers=16) == 16
+    assert count_after(16, workers=4) == 4
+    assert count_after(16, workers=32) == 32
+
+
+class Crowded(Solo):
+    """A worker that has 15 others beside it for the middle third of the time."""
+
+    THIRD = 800  # In steps of its batch of environments.
+
+    def __init__(self, *arguments, **flags):
+        super().__init__(*arguments, **flags)
+        self.batches = []
+
+    def record_steps(self, count, episodes=()):
+        workers = 16 if len(self.batches) // self.THIRD == 1 else 1
+        super().record_steps(count * workers, episodes)
+        self.batches.append(count)
+
+    def keep_going(self):
+        return len(self.batches) < 3 * self.THIRD
+
+
+@pytest.mark.parametrize("agent", ["a3c", "ppo"])
+def test_a_worker_changes_its_environments_when_others_come_and_go(agent):
+    flags = {"t_max": 16, "envs_per_worker": 8, "min_envs_per_worker": 2, "adapt_rollouts": True}
+    flags |= {"update_epochs": 1} if agent == "ppo" else {}
+    solo = Crowded("CartPole-v1", 10**6, agent=agent, workers=1, **flags).train()
+    assert [count for count, _ in itertools.groupby(solo.batches)] == [8, 2, 8]
+    assert all(episode.score == episode.length for episode in solo.episodes)
+
+
+def test_a_small_rollout_that_went_badly_keeps_its_low_advantages():
+    solo = Solo("CartPole-v1", agent="ppo", envs_per_worker=2, t_max=32, gae_lambda=0)
+    actor, _ = solo.actor()
+    sampler = make_sampler(solo.settings, solo.random)
+    list(sampler.batches(actor.unroll(32)))
+    small = actor.unroll(4)
+    batch = next(sampler.batches(small._replace(rewards=small.rewards - 100)))
+    assert batch.samples.advantages.max() < -2
+
+
+@pytest.mark.parametrize(("workers", "epochs"), [(1, 6), (16, 6), (24, 9), (32, 12), (500, 12)])
+def test_ppo_makes_more_epochs_once_rollouts_can_shrink_no_more(workers, epochs):
+    assert resolved("--agent=ppo --env=CartPole-v1").epochs(workers) == epochs
+    assert resolved("--agent=ppo --env=CartPole-v1 --update_epochs=3").epochs(workers) == 3
