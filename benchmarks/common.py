@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +25,19 @@ class Launched:
     """An `a3c-ps launch` in the background. What it prints goes to stderr."""
 
     def __init__(
-        self, logdir: Path, *flags: str, command: str = "launch", cores: Sequence[int] = ()
+        self,
+        logdir: Path,
+        *flags: str,
+        command: str = "launch",
+        cores: Sequence[int] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self.folder = RunFolder(logdir)
         self.started_at = time.monotonic()
         pin = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
         arguments = [*pin, *A3C_PS, command, f"--logdir={logdir}", *flags]
-        self.process = subprocess.Popen(arguments, stdout=sys.stderr)
+        environment = {**os.environ, **(variables or {})}
+        self.process = subprocess.Popen(arguments, stdout=sys.stderr, env=environment)
 
     @property
     def is_running(self) -> bool:
@@ -60,9 +66,28 @@ class Launched:
                 sizes[name] = process.memory_info().rss / 1e6
         return sizes
 
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Stops all of the run's processes for the time being, as a sleeping laptop would."""
+        processes = []
+        with contextlib.suppress(psutil.Error):
+            processes.append(psutil.Process(self.process.pid))
+            processes += processes[0].children(recursive=True)
+        _send(signal.SIGSTOP, processes)
+        try:
+            yield
+        finally:
+            _send(signal.SIGCONT, processes)
+
     def until(self, condition: Callable[[], object]) -> None:
         while self.is_running and not condition():
             time.sleep(0.1)
+
+
+def _send(number: signal.Signals, processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
 
 
 @contextlib.contextmanager

@@ -107,13 +107,15 @@ def main() -> None:
     options, flags = parser.parse_known_args()
     if flags and not options.results:
         parser.error("results with other flags than the defaults need --results")
+    is_peer = options.suite == "cheetah_sb3"
+    if flags and is_peer:
+        parser.error(f"Stable-Baselines3 has its zoo's settings, and cannot take {flags[0]}")
     suite, path = SUITES[options.suite], options.results or RESULTS / f"{options.suite}.jsonl"
     done = {(row["env"], row["seed"]) for row in read_rows(path)}
     for seed in range(suite.seeds):
         for env in suite.envs:
             if (env, seed) not in done:
                 logdir = options.out / path.stem / f"{env.replace('/', '-')}-{seed}"
-                is_peer = options.suite == "cheetah_sb3"
                 row = measure_peer(seed) if is_peer else measure(suite, env, seed, logdir, flags)
                 append_rows(path, [row])
                 print(

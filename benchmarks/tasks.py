@@ -1,5 +1,7 @@
-"""Small pixel tasks for comparisons that Atari would make too slow: `--env=tasks:Rooms-v0`."""
+"""Small tasks for comparisons, such as `--env=tasks:Rooms-v0` and `--wrappers=tasks:Remote`."""
 
+import os
+import time
 from typing import Any
 
 import gymnasium
@@ -7,6 +9,7 @@ import numpy as np
 
 Outcome = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
+STEP_SECONDS = "BENCHMARK_STEP_SECONDS"
 _SIDE = 22  # The small network's strides cover it exactly: give --width=22 --height=22.
 _ROOMS = """
 #####################
@@ -77,6 +80,14 @@ class Catch(gymnasium.Env[np.ndarray, int]):
         screen[20, self._paddle - 1 : self._paddle + 2] = 128
         screen[self._row, self._column] = 255
         return screen
+
+
+class Remote(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Waits in each step, as a remote simulator would, if the variable `STEP_SECONDS` says so."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        time.sleep(float(os.getenv(STEP_SECONDS, "0")))
+        return super().step(action)
 
 
 gymnasium.register("Rooms-v0", Rooms, max_episode_steps=300)
