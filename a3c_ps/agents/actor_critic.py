@@ -1,6 +1,8 @@
 """What A3C and PPO share: one actor-critic on the ps, and the actor that collects rollouts."""
 
 import functools
+import statistics
+import time
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -96,6 +98,7 @@ class Actor:
         self._scales = Scales(settings, envs.spec, worker, settings.discount)
         self._bonus = CountBonus(settings, worker) if settings.pseudo_counts else None
         self._rollouts = 0
+        self._is_slow = False
         self._begin(envs)
 
     def _begin(self, envs: EnvBatch) -> None:
@@ -106,7 +109,7 @@ class Actor:
 
     def adapt(self) -> int:
         """Returns the next rollout's length, with as many environments as suit the live workers."""
-        length, count = self._settings.rollout_shape(self.workers.count)
+        length, count = self._settings.rollout_shape(self.workers.count, self._is_slow)
         if count != self._envs.count:
             self._envs.close()
             self._scales.end_returns()
@@ -124,7 +127,7 @@ class Actor:
         policy = fastest_forward(self._policy, settings)
         act = self._act or policy
         first_state = self._state
-        rows, raw_rewards = [], []
+        rows, raw_rewards, seconds = [], [], []
         importance = np.ones((length, self._envs.count), np.float32)
         final_values = []  # Of the states at time limits, from which returns bootstrap.
         if settings.frozen and self._rollouts % _LATERALS_EVERY == 0:
@@ -138,7 +141,9 @@ class Actor:
                 outputs, actions, importance[t] = self._offsets.choose(outputs, self._worker.random)
             else:
                 actions = self._envs.spec.actions.sample(outputs, self._worker.random)
+            began_at = time.perf_counter()
             step = self._envs.step(actions)
+            seconds.append((time.perf_counter() - began_at) / len(actions))
             self._worker.record_steps(len(actions), self._tracker.add(step).values())
             if self._offsets:
                 self._offsets.observe(step.rewards)
@@ -170,6 +175,8 @@ class Actor:
             next_values[t, truncated] = value
         self._scales.observe(observations, rewards, terminal | ended)
         self.workers.add_rollout(rewards.size)
+        if self._rollouts == 1:  # Only once, so that a borderline case does not go to and fro.
+            self._is_slow = 0 < settings.slow_step_seconds < statistics.median(seconds)
         factor = settings.reward_scale * self._scales.reward_factor()
         return Rollout(
             first_state=first_state,

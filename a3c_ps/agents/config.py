@@ -275,6 +275,12 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         1, "--adapt_rollouts first lowers --envs_per_worker, as far as this.", minimum=1
     )
     min_t_max: int = setting(1, "--adapt_rollouts then lowers --t_max, as far as this.", minimum=1)
+    slow_step_seconds: float = setting(
+        0.0,
+        "If an environment's step takes longer, --adapt_rollouts shrinks rollouts by half again, "
+        "and down to one environment; 0: never.",
+        minimum=0,
+    )
     full_rate_workers: int = setting(
         0,
         "With more live workers than this, the learning rate falls with the square root of their "
@@ -369,13 +375,17 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         lateral = ("columns", "adapter_width") if self.columns else ()
         return *super().layer_flags(), "head_size", *recurrent, *lateral
 
-    def rollout_shape(self, workers: float) -> tuple[int, int]:
-        """Returns a rollout's length and its environments, when so many workers are live."""
-        if not self.adapt_rollouts:
+    def rollout_shape(self, workers: float, is_slow: bool = False) -> tuple[int, int]:
+        """Returns a rollout's length and its environments, when so many workers are live.
+
+        Small rollouts cost more arithmetic per step, which beside a slow environment is free.
+        """
+        if not self.adapt_rollouts or workers <= TUNED_WORKERS:
             return self.t_max, self.envs_per_worker
-        share = self.envs_per_worker * TUNED_WORKERS / workers
-        envs = min(self.envs_per_worker, max(self.min_envs_per_worker, round(share)))
-        length = self.t_max * min(1, share / self.min_envs_per_worker)
+        share = self.envs_per_worker * TUNED_WORKERS / workers / (2 if is_slow else 1)
+        least = 1 if is_slow else self.min_envs_per_worker
+        envs = min(self.envs_per_worker, max(least, round(share)))
+        length = self.t_max * min(1, share / least)
         return min(self.t_max, max(self.min_t_max, round(length))), envs
 
     def env_count(self) -> int:

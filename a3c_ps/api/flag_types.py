@@ -213,6 +213,7 @@ class Flags(TypedDict, total=False):
     share_steps: float | None
     shared_torso: bool | None
     sizes: Text
+    slow_step_seconds: float | None
     soap_decay: float | None
     soap_max_side: float | None
     soap_momentum: float | None

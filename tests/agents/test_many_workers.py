@@ -98,3 +98,14 @@ def test_a_small_rollout_that_went_badly_keeps_its_low_advantages():
 def test_ppo_makes_more_epochs_once_rollouts_can_shrink_no_more(workers, epochs):
     assert resolved("--agent=ppo --env=CartPole-v1").epochs(workers) == epochs
     assert resolved("--agent=ppo --env=CartPole-v1 --update_epochs=3").epochs(workers) == 3
+
+
+@pytest.mark.parametrize(
+    ("workers", "slow_step_seconds", "shape"),
+    [(16, 1e-9, (64, 1)), (16, 1e3, (64, 2)), (4, 1e-9, (128, 2)), (2, 1e-9, (128, 8))],
+)
+def test_slow_environments_get_smaller_rollouts(workers, slow_step_seconds, shape):
+    solo = Solo("CartPole-v1", agent="ppo", workers=workers, slow_step_seconds=slow_step_seconds)
+    actor, _ = solo.actor()
+    actor.unroll(actor.adapt())
+    assert actor.unroll(actor.adapt()).rewards.shape == shape

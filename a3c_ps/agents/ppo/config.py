@@ -66,6 +66,7 @@ _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
     "min_envs_per_worker": 2,
     "min_t_max": 64,
     "max_update_epochs": 12,
+    "slow_step_seconds": 0.005,
     "update_epochs": 6,
     "batch_size": 256,
     "standardize_advantages": True,
