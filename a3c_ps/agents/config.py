@@ -27,6 +27,7 @@ EVAL_EPISODES = 10  # When `eval` is given no number.
 FRAME_FLAGS = ("frame_stack", "width", "height")
 _SIDES = {"width": WIDTH, "height": HEIGHT}
 TUNED_WORKERS = 2  # The defaults were chosen with so many.
+_BRIEF_RANDOM_PLAY = 5.0  # Seconds, for which all workers wait.
 _STEP_BYTES = 32  # A step's action, reward, value and so on, beside its observation.
 # For the default presets. An Atari game's points vary too much to be learnt from raw, and its
 # pixels have a known range. On any other task, clipping would silently make a reward of 5 as good
@@ -63,7 +64,8 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
     eval_max_steps: int = setting(27_000, "Steps at which an evaluation episode is cut.", minimum=1)
     random_play_seconds: float = setting(
         60.0,
-        "The most time for random play, beyond its first 100 steps; 0: no limit.",
+        "The most time for random play, beyond its first 100 steps; 0: no limit. A3C and PPO take "
+        "5 with --running_inputs.",
         minimum=0,
         legacy=0.0,
     )
@@ -339,6 +341,9 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         if given.keys() & {"envs_per_worker", "t_max"}:  # The user has chosen the rollouts.
             implied["adapt_rollouts"] = False
         source = given.get("init_from") or next(iter(syntax.paths(given.get("columns", ""))), "")
+        values = {**cls.preset_values(given.get("preset", cls.preset), kind), **given}
+        if values.get("running_inputs") and not source:  # Workers soon improve the statistics.
+            implied["random_play_seconds"] = _BRIEF_RANDOM_PLAY
         if not source or "network" in given:
             return implied
         from a3c_ps.progressive.sources import network_values

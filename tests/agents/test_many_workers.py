@@ -109,3 +109,11 @@ def test_slow_environments_get_smaller_rollouts(workers, slow_step_seconds, shap
     actor, _ = solo.actor()
     actor.unroll(actor.adapt())
     assert actor.unroll(actor.adapt()).rewards.shape == shape
+
+
+@pytest.mark.parametrize(
+    ("flags", "seconds"),
+    [("", 5), ("--norunning_inputs", 60), ("--env=pong", 60), ("--random_play_seconds=30", 30)],
+)
+def test_workers_wait_only_briefly_for_statistics_that_they_will_improve(flags, seconds):
+    assert resolved(f"--env=CartPole-v1 {flags}").random_play_seconds == seconds
