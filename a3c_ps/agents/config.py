@@ -270,7 +270,7 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
     t_max: int = setting(10, "Steps of each environment in a rollout.", minimum=1, maximum=100_000)
     adapt_rollouts: bool = setting(
         False,
-        "With more than two live workers, shrink each one's rollouts, so that a round of them "
+        "Shrink each worker's rollouts as more workers are live, so that a round of them "
         "holds about as many steps as with two.",
     )
     min_envs_per_worker: int = setting(
@@ -385,7 +385,7 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
 
         Small rollouts cost more arithmetic per step, which beside a slow environment is free.
         """
-        if not self.adapt_rollouts or workers <= TUNED_WORKERS:
+        if not self.adapt_rollouts:
             return self.t_max, self.envs_per_worker
         share = self.envs_per_worker * TUNED_WORKERS / workers / (2 if is_slow else 1)
         least = 1 if is_slow else self.min_envs_per_worker

@@ -19,7 +19,7 @@ _NO_ENTROPY_STEPS = 5_000
 _NO_ENTROPY = 0.005  # In nats: about one other action in two thousand.
 _HELD_BACK_STEPS = 50_000
 _MOST_WAITING = 0.5  # Of the workers' time.
-_MOST_STALENESS = 100  # Updates.
+_MOST_STALENESS = 24  # Updates. Learning per step holds up at 15, and suffers at 31.
 
 
 class Diagnosis:

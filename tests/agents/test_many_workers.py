@@ -102,7 +102,7 @@ def test_ppo_makes_more_epochs_once_rollouts_can_shrink_no_more(workers, epochs)
 
 @pytest.mark.parametrize(
     ("workers", "slow_step_seconds", "shape"),
-    [(16, 1e-9, (64, 1)), (16, 1e3, (64, 2)), (4, 1e-9, (128, 2)), (2, 1e-9, (128, 8))],
+    [(16, 1e-9, (64, 1)), (16, 1e3, (64, 2)), (4, 1e-9, (128, 2)), (1, 1e-9, (128, 8))],
 )
 def test_slow_environments_get_smaller_rollouts(workers, slow_step_seconds, shape):
     solo = Solo("CartPole-v1", agent="ppo", workers=workers, slow_step_seconds=slow_step_seconds)
