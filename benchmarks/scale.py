@@ -3,7 +3,7 @@
     python benchmarks/scale.py lander|cheetah|pong|a3c|remote|killed --out=runs/scale
 
 Each result is added to benchmarks/results/scale.jsonl as it comes, and one that is there already is
-skipped. So the same command goes on where it was stopped. `scores.py` makes the docs' tables.
+skipped. So the same command goes on where it was stopped. `scale_page.py` makes the tables.
 """
 
 import argparse

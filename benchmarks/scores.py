@@ -109,13 +109,18 @@ def draw(runs: Runs, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def fill(page: Path, tables: dict[str, str]) -> None:
+    """Puts each table between the page's comments <!-- NAME --> and <!-- end -->."""
+    text = page.read_text()
+    for name, rows in tables.items():
+        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{rows}\n\2", text)
+    page.write_text(text)
+
+
 def main() -> None:
     control, atari = runs_of("mujoco", "classic"), runs_of("atari")
     tables = {"control": control_table(control), "atari": atari_table(atari), "time": time_table()}
-    text = PAGE.read_text()
-    for name, rows in tables.items():
-        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{rows}\n\2", text)
-    PAGE.write_text(text)
+    fill(PAGE, tables)
     for name, runs in (("control", control), ("atari", atari), ("pong", runs_of("pong"))):
         if runs:
             draw(runs, PAGE.with_name(f"scores-{name}.png"))

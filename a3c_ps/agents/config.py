@@ -274,9 +274,14 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         "holds about as many steps as with two.",
     )
     min_envs_per_worker: int = setting(
-        1, "--adapt_rollouts first lowers --envs_per_worker, as far as this.", minimum=1
+        1,
+        "--adapt_rollouts first lowers --envs_per_worker, as far as this.",
+        minimum=1,
+        maximum=4096,
     )
-    min_t_max: int = setting(1, "--adapt_rollouts then lowers --t_max, as far as this.", minimum=1)
+    min_t_max: int = setting(
+        1, "--adapt_rollouts then lowers --t_max, as far as this.", minimum=1, maximum=100_000
+    )
     slow_step_seconds: float = setting(
         0.0,
         "If an environment's step takes longer, --adapt_rollouts shrinks rollouts by half again, "
@@ -288,6 +293,7 @@ class ActorCriticSettings(CountSettings, TransferSettings, GymSettings):
         "With more live workers than this, the learning rate falls with the square root of their "
         "number; 0: never.",
         minimum=0,
+        maximum=10**6,
     )
     discount: float = setting(0.99, "The discount per step, gamma.", minimum=0, maximum=1)
     gae_lambda: float = setting(0.95, "GAE's lambda; 1: n-step returns.", minimum=0, maximum=1)

@@ -161,6 +161,7 @@ class PPOSettings(ActorCriticSettings):
         "Once --adapt_rollouts can shrink them no more, it raises the epochs with the workers, as "
         "far as this.",
         minimum=0,
+        maximum=1000,
     )
     replay_ratio: int = setting(
         5, "episode: samples drawn per step.", minimum=1, maximum=MAX_SAMPLES
