@@ -228,6 +228,7 @@ class Flags(TypedDict, total=False):
     steps_per_update: float | None
     steps_without_reward: float | None
     sticky_actions: float | None
+    stroke_samples: float | None
     t_max: float | None
     target_kl: float | None
     target_score: float | None

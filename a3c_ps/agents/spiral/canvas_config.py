@@ -86,7 +86,8 @@ class CanvasSettings(EnvChoice):
     )
     sizes: str | None = setting(
         None,
-        "Logarithms of the brush's radii in pixels. Unset: 0.2,0.7 for mnist, else a digit's.",
+        "Logarithms of the brush's radii in pixels. Unset: 0.2,0.7 for mnist, else about a "
+        "digit's.",
         syntax=_sizes,
         fixed=True,
     )

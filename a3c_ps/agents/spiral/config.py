@@ -67,17 +67,32 @@ SPIRAL_ALIASES: AliasTable = {
 _DEFAULT: dict[str, Any] = {
     "max_steps": 1_000_000,
     "learning_rate_schedule": "0:1,1:0.1",
+    "stroke_samples": 5,
+    "optimizer": "soap",
+    "learning_rate": 1.5e-3,
+    "soap_momentum": 0.5,
+    "soap_decay": 0.99,
     "adam_beta2": 0.99,
-    "optimizer_epsilon": 1e-7,
+    "optimizer_epsilon": 1e-8,
     "clip_norm": 1.0,
     "eval_every": 60.0,
     "eval_episodes": 500,
 }
+# A target guides each stroke, so many thin ones copy it better than a few thick ones.
+_DEFAULT_COPYING: dict[str, Any] = {
+    "episode_length": 12,
+    "max_steps": 1_500_000,
+    "discount": 0.85,
+    "entropy_cost": 0.08,
+    "envs_per_worker": 32,
+    "policy_batch_size": 32,
+}
+_THIN_RADIUS = 1.05 / 28  # As a share of the canvas's side.
 # With no target, a policy outruns a critic that learns as slowly, and chases its blind spots.
 _DEFAULT_UNCONDITIONAL: dict[str, Any] = {
     "disc_replay_ratio": 2.0,
     "disc_learning_rate": 1e-3,
-    "learning_rate": 5e-4,
+    "learning_rate": 1e-3,
     "discount": 0.9,
 }
 _REFERENCE: dict[str, Any] = {
@@ -203,6 +218,13 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
         fixed=True,
     )
     lstm_size: int = setting(128, "The LSTM's units.", minimum=1, maximum=MAX_UNITS, fixed=True)
+    stroke_samples: int = setting(
+        0,
+        "small: also score a place by the features at so many points of its stroke; 0: off.",
+        minimum=0,
+        maximum=100,
+        fixed=True,
+    )
     scale: float = setting(
         1.0, "resnet: residual blocks, in eights.", minimum=0, maximum=100, fixed=True
     )
@@ -260,6 +282,20 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
             )
 
     @classmethod
+    def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
+        implied = super().implied_values(given, kind)
+        env = given.get("env", "simple_mnist")
+        if given.get("preset", cls.preset) != "default" or env == "simple":
+            return implied
+        if not given.get("conditional", cls.conditional):
+            return implied | _DEFAULT_UNCONDITIONAL
+        has_few_strokes = given.get("episode_length", math.inf) < _DEFAULT_COPYING["episode_length"]
+        if env == "simple_mnist" and not has_few_strokes:
+            radius = _THIN_RADIUS * given.get("screen_size", cls.screen_size)
+            implied["sizes"] = f"{math.log(radius):.2f}"
+        return implied | _DEFAULT_COPYING
+
+    @classmethod
     def fetch(cls, given: Mapping[str, Any]) -> None:
         on_digits = given.get("dataset", "mnist").lower() == "mnist"
         if on_digits and given.get("env", "mnist").lower().endswith("mnist"):
@@ -312,8 +348,6 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
             return self
         loss = given.get("loss", self.loss if self.conditional else "gan")
         implied: dict[str, Any] = {"loss": loss}
-        if self.preset == "default" and not self.conditional:
-            implied |= _DEFAULT_UNCONDITIONAL
         if loss == "gan" and self.gan_reward == "raw":
             implied["reward_scale"] = _RAW_REWARD_SCALE
         return dataclasses.replace(self, **{k: v for k, v in implied.items() if k not in given})
@@ -336,7 +370,7 @@ def role_sizes(settings: SpiralSettings) -> tuple[list[Size], list[Size]]:
     if settings.network == "small":
         maps = -(-side // max(1, side // settings.location_size))
         features = 16 * (maps // 2) ** 2
-        activations = 32 * maps**2
+        activations = 32 * maps**2 + 8 * settings.stroke_samples * settings.location_size**2
         outputs = choices
     else:
         features = 32 * (side // 8 - 2) ** 2

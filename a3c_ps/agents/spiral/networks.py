@@ -201,6 +201,12 @@ class SmallEncoder(keras.layers.Layer):
         self.priors = {
             name: initial.dense(self._grid**2, _LOGITS_GAIN, f"{name}_prior") for name in places
         }
+        self._samples = settings.stroke_samples
+        if self._samples:
+            self.at_pen = initial.dense(settings.lstm_size, HIDDEN_GAIN, "at_pen")
+            self.stroke_queries = {
+                name: initial.dense(16, 0.1, f"{name}_stroke") for name in places
+            }
 
     def look(
         self, pictures: tf.Tensor, last_action: tf.Tensor, pen: tf.Tensor
@@ -208,10 +214,14 @@ class SmallEncoder(keras.layers.Layer):
         """Takes [N, side, side, C] in [-1, 1]. Returns features, and maps for `point`."""
         marker = self._bump(pen, self._side, 0.05)
         x = self.second(self.first(tf.concat([(1 - pictures) / 2, marker[..., None]], axis=3)))
-        features = tf.nn.relu(self.dense(self.third(x)) + self.last_action(last_action))
+        features = self.dense(self.third(x)) + self.last_action(last_action)
         if x.shape[1] != self._grid:
             x = tf.image.resize(x, (self._grid, self._grid))
-        return features, tf.reshape(x, (-1, self._grid**2, x.shape[3]))
+        maps = tf.reshape(x, (-1, self._grid**2, x.shape[3]))
+        if self._samples:  # What lies under the pen tells whether to draw on or to jump.
+            under = tf.reshape(self._bump(pen, self._grid, 1 / self._grid), (-1, self._grid**2))
+            features += self.at_pen(tf.linalg.matvec(maps, under, transpose_a=True))
+        return tf.nn.relu(features), maps
 
     def point(
         self, name: str, state: tf.Tensor, maps: tf.Tensor, pen: tf.Tensor, end: tf.Tensor
@@ -224,6 +234,10 @@ class SmallEncoder(keras.layers.Layer):
         logits = tf.linalg.matvec(maps, wanted) + 4 * tf.linalg.matvec(
             bumps, near, transpose_a=True
         )
+        if self._samples:
+            scores = tf.linalg.matvec(maps, self.stroke_queries[name](state))
+            scores = tf.reshape(scores, (-1, self._grid, self._grid))
+            logits += sum_along_strokes(scores, pen, None if name == "end" else end, self._samples)
         return logits + self.priors[name](state)
 
     @staticmethod
@@ -310,6 +324,36 @@ class Critic:
 
     def scores(self, inputs: tf.Tensor) -> tf.Tensor:
         return self._model.call(inputs)[:, 0]
+
+
+def sum_along_strokes(
+    scores: tf.Tensor, pen: tf.Tensor, end: tf.Tensor | None, samples: int
+) -> tf.Tensor:
+    """Sums a map's scores along the stroke that each grid point would give, as [N, G * G].
+
+    Args:
+        scores: [N, G, G], for the cells of the canvas. They are interpolated bilinearly.
+        pen: [N, 2] in [0, 1], where the strokes begin.
+        end: [N, 2]. A stroke is then a curve through the grid point to `end`. With None, it is a
+            straight line to the grid point.
+        samples: The number of places on each stroke.
+    """
+    side = scores.shape[1]
+    t = ((np.arange(samples, dtype=np.float32) + 0.5) / samples)[:, None]
+    if end is None:
+        known, share = (1 - t) * pen[:, None], t
+    else:
+        known = (1 - 2 * t) * ((1 - t) * pen[:, None] - t * end[:, None])
+        share = 4 * t * (1 - t)
+    # A place's x depends only on the grid point's x, and so for y: each axis is one matrix product.
+    moved = share * np.linspace(0, 1, side, dtype=np.float32)
+    offsets = side * moved[..., None] - np.arange(0.5, side, dtype=np.float32)
+    columns, rows = (
+        tf.nn.relu(1 - tf.abs(side * known[:, :, axis, None, None] + offsets)) for axis in (0, 1)
+    )  # [N, samples, grid points, cells]
+    by_row = tf.reshape(rows, (-1, samples * side, side)) @ scores
+    sums = tf.matmul(tf.reshape(by_row, (-1, samples, side, side)), columns, transpose_b=True)
+    return tf.reshape(tf.reduce_sum(sums, axis=1), (-1, side**2))
 
 
 def signed(pictures: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,7 @@
 """SPIRAL's reference preset, and the settings that it refuses."""
 
+import math
+
 import pytest
 from harness import DIGITS
 from inprocess import settings_for
@@ -34,3 +36,19 @@ def test_the_reference_has_the_originals_sizes(bars):
 def test_bad_settings_name_their_cause(given, words):
     with pytest.raises(UsageError, match=words):
         settings_for(**{"env": "mnist", "agent": "spiral", "dataset": str(DIGITS)} | given)
+
+
+@pytest.mark.parametrize(
+    ("given", "actions", "radius"),
+    [
+        ({}, 12, 1.05),
+        ({"screen_size": 56}, 12, 2.1),
+        ({"episode_length": 5}, 5, 1.35),
+        ({"conditional": False}, 6, 1.35),
+    ],
+)
+def test_only_many_guided_strokes_get_a_thin_brush(bars, given, actions, radius):
+    settings = settings_for("simple_mnist", agent="spiral", dataset=bars, **given)
+    assert settings.episode_length == actions
+    assert math.exp(float(settings.sizes)) == pytest.approx(radius, abs=0.02)
+    assert [each.name for each in settings.components()] == ["jump", "end", "control"]
