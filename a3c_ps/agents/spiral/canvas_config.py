@@ -93,7 +93,8 @@ class CanvasSettings(EnvChoice):
     )
     colours: str | None = setting(
         None,
-        "The inks, as RRGGBB. Unset: black, or the 8 pure colours on a colour canvas.",
+        "The inks, as RRGGBB. Unset: black, or the 8 pure colours on a colour canvas, of which the "
+        "default preset's brushes leave white out.",
         syntax=colours,
         fixed=True,
     )

@@ -327,7 +327,11 @@ class SpiralSettings(CriticSettings, CanvasSettings, AgentSettings):
     def with_input_files(self, logdir: Path) -> Self:
         from a3c_ps.agents.spiral.canvas import read_inputs  # It loads NumPy and OpenCV.
 
-        settings = dataclasses.replace(self, **read_inputs(self)[0])
+        found = read_inputs(self)[0]
+        if self.preset == "default" and self.env != "simple" and not self.colours:
+            # White ink never spoils a white canvas, so a new policy would settle on it for good.
+            found["colours"] = found["colours"].removesuffix(",ffffff")
+        settings = dataclasses.replace(self, **found)
         _check_sizes(settings)  # The dataset has settled the channels and the held-out images.
         return settings
 

@@ -52,3 +52,12 @@ def test_only_many_guided_strokes_get_a_thin_brush(bars, given, actions, radius)
     assert settings.episode_length == actions
     assert math.exp(float(settings.sizes)) == pytest.approx(radius, abs=0.02)
     assert [each.name for each in settings.components()] == ["jump", "end", "control"]
+
+
+@pytest.mark.parametrize(
+    ("given", "has_white"), [({}, False), ({"colours": "ff0000,ffffff"}, True)]
+)
+def test_white_ink_is_used_only_if_asked_for(bars, given, has_white):
+    settings = settings_for("simple_mnist", agent="spiral", dataset=bars, channels=3, **given)
+    assert "ff0000" in settings.colours
+    assert ("ffffff" in settings.colours) == has_white
