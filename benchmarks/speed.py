@@ -123,8 +123,10 @@ def ppo(seconds: float) -> Table:
     usual = PPOSettings(**PPOSettings.preset_values("default", EnvKind.ATARI))
     same = {"n_steps": usual.t_max, "n_epochs": usual.update_epochs, "batch_size": usual.batch_size}
     others = stable_baselines("ppo", games=WORKERS * usual.envs_per_worker, **same)
-    ours, *theirs = speeds(seconds, own("--agent=ppo", NATURE), *others)
-    yield "PPO, against Stable-Baselines3's", ratio(ours, max(theirs))
+    ours = [own("--agent=ppo", NATURE, f"--optimizer={name}") for name in ("soap", "adam")]
+    soap, adam, *theirs = speeds(seconds, *ours, *others)
+    yield "PPO, against Stable-Baselines3's", ratio(soap, max(theirs))
+    yield "PPO with Adam, against Stable-Baselines3's", ratio(adam, max(theirs))
 
 
 def dqn(seconds: float) -> Table:
