@@ -52,7 +52,7 @@ def test_both_learners_and_an_actor_are_killed_in_turn_and_the_run_finishes(lab)
 
     def updates():
         saved = lab.checkpoint()
-        names = (f"slots/{group}/adam_updates" for group in ("policy", "critic"))
+        names = ("slots/policy/soap_updates", "slots/critic/adam_updates")
         return np.array([saved.tensors.get(name, 0) if saved else 0 for name in names])
 
     lab.until(lambda: (updates() > 5).all() and lab.status()["workers"] == 3, "both to learn")
