@@ -80,6 +80,12 @@ def atari_id(name: str) -> AtariId | None:
     )
 
 
+def game_of(name: str) -> str:
+    """Returns one name for all of a bundled game's, such as pong. Any other name stays as it is."""
+    atari = None if name.lower().endswith(".bin") else atari_id(name)  # The file may be gone.
+    return atari.rom.stem if atari else name
+
+
 def rom_names() -> list[str]:
     return list(_ROMS.values())
 

@@ -17,6 +17,7 @@ from a3c_ps.config import syntax
 from a3c_ps.config.fields import stored_values
 from a3c_ps.config.resolve import settings_from
 from a3c_ps.config.settings import AgentSettings
+from a3c_ps.envs.atari import game_of
 from a3c_ps.envs.base import EnvSpec
 from a3c_ps.errors import UsageError
 from a3c_ps.networks.config import Head, head_of
@@ -125,7 +126,8 @@ def _column_to_copy(
     """
 
     def task(values: Mapping[str, Any]) -> tuple[object, ...]:
-        return *task_key(values, "noise"), values["actions"], values["full_action_space"]
+        shown = task_key({**values, "env": game_of(values["env"])}, "noise")
+        return *shown, values["actions"], values["full_action_space"]
 
     if not (settings.copy_heads and settings.lateral_scale) or settings.random_columns:
         return None

@@ -139,6 +139,12 @@ def test_no_head_is_copied_for_a_changed_picture(lamp):
         assert settings_for(LAMP, columns=lamp[1], variant=variant, **TINY).copied_column == place
 
 
+def test_heads_are_copied_between_the_names_of_one_game(tmp_path):
+    source = saved(Solo("PongNoFrameskip-v4", 8, input_norm="scale").train(), tmp_path / "pong")
+    for env, place in (("pong", 0), ("ALE/Pong-v5", 0), ("qbert", None)):  # All have 6 actions.
+        assert settings_for(env, columns=source).copied_column == place
+
+
 def test_a_new_column_starts_as_from_scratch_whatever_its_source(tmp_path):
     source = Solo(DAYLIGHT, 1, **TINY).train()
     huge = {n: 30 * v for n, v in source.store.read().items() if n.endswith("/kernel")}
