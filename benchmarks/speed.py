@@ -132,6 +132,8 @@ def ppo(seconds: float) -> Table:
 def dqn(seconds: float) -> Table:
     """Both play 32 games, and make an update of 32 samples per 4 steps, with one-step targets."""
     flags = ("--agent=dqn", NATURE, "--batch_size=32", "--steps_per_update=4", "--n_steps=1")
+    flags += ("--optimizer=adam", "--advantage_learning=0", "--nodueling", "--nolayer_norm")
+    flags += ("--envs_per_worker=16", "--t_max=2", "--target_update=125", "--noframe_differences")
     flags += ("--warm_up=100", "--epsilon=0.05", "--epsilon_schedule=constant")
     same = {"batch_size": 32, "train_freq": 1, "gradient_steps": 8, "learning_starts": 100}
     same |= {"buffer_size": 20_000, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}

@@ -80,6 +80,9 @@ class GymSettings(NetworkSettings, EnvSettings, AgentSettings):
         implied = super().implied_values(given, kind)
         if "reward_scale" in given:  # The user has chosen the rewards' unit.
             implied["normalize_rewards"] = False
+        network = cls.preset_values(given.get("preset", cls.preset), kind).get("network")
+        if network == "compact" and given.keys() & _SIDES:
+            implied["network"] = "small"  # `compact` is cut to its own frame size.
         return implied
 
     @classmethod

@@ -18,6 +18,7 @@ class Flags(TypedDict, total=False):
     adam_beta2: float | None
     adapt_rollouts: bool | None
     adapter_width: float | None
+    advantage_learning: float | None
     anneal_lr: bool | None
     average_decay: float | None
     batch_size: float | None

@@ -34,3 +34,8 @@ def test_every_preset_learns_and_runs_on_atari(agent, preset):
 )
 def test_ppos_default_network_takes_the_frame_size_that_is_given(given, network):
     assert settings_for("toys:Lamp-v0", agent="ppo", **given).network == network
+
+
+def test_dqns_network_for_atari_takes_the_frame_size_that_is_given():
+    assert settings_for("pong", agent="dqn").network == "compact"
+    assert settings_for("pong", agent="dqn", width=84, height=84).network == "small"

@@ -21,7 +21,7 @@ from a3c_ps.config.fields import (
     switch_alias,
 )
 from a3c_ps.config.limits import MAX_SAMPLES, Size
-from a3c_ps.config.settings import Preset, schedule_points, scheduled
+from a3c_ps.config.settings import EnvKind, Preset, schedule_points, scheduled
 from a3c_ps.envs.config import EnvFacts
 from a3c_ps.errors import UsageError
 
@@ -69,6 +69,19 @@ DQN_ALIASES: AliasTable = {
 
 REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.
 _MAX_N_STEPS = 100
+_MOST_UPDATE_FACTOR = 4  # For an ensemble that shares episodes. Each update runs every member.
+_ATARI_ANNEALING_STEPS = 150_000
+
+
+def _atari_schedules(steps: int) -> dict[str, str]:
+    """A run of many `steps` anneals as early as a short one, so that it plays well as soon."""
+    part = _ATARI_ANNEALING_STEPS / max(steps, _ATARI_ANNEALING_STEPS)
+    return {
+        "epsilon_schedule": f"0:1,{0.13 * part:.3g}:0.01",
+        "n_steps_schedule": f"0:1,{0.7 * part:.3g}:0.5",
+        "learning_rate_schedule": f"0:1,{0.5 * part:.3g}:1,{0.9 * part:.3g}:0.2,1:0.05",
+    }
+
 
 _DEFAULT_PIXELS: dict[str, Any] = {
     "half_wire": True,
@@ -77,6 +90,25 @@ _DEFAULT_PIXELS: dict[str, Any] = {
     "epsilon_schedule": "0:1,0.05:0.01",
     "max_steps": 1_000_000,
 }
+_DEFAULT_ATARI: dict[str, Any] = ATARI_SCALES | {
+    "network": "compact",
+    "layer_norm": True,
+    "frame_differences": True,
+    "stack_padding": "repeat",
+    "dueling": True,
+    "advantage_learning": 0.7,
+    "n_steps": 10,
+    "optimizer": "soap",
+    "optimizer_epsilon": 1e-8,
+    "soap_momentum": 0.5,
+    "soap_decay": 0.99,
+    "learning_rate": 1e-3,
+    "envs_per_worker": 8,
+    "t_max": 4,
+    "warm_up": 2000,
+    "target_update": 25,
+}
+_DEFAULT_ATARI |= _atari_schedules(_DEFAULT_PIXELS["max_steps"])
 _DEFAULT_VECTOR: dict[str, Any] = RUNNING_SCALES | {
     "dense_sizes": "128,128",
     "dense_activation": "relu",
@@ -167,7 +199,10 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     aliases = DQN_ALIASES
     presets: ClassVar = {
         "default": Preset(
-            vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS | RUNNING_SCALES, atari=ATARI_SCALES
+            always={"percentile": 50.0, "act_on_target": False},
+            vector=_DEFAULT_VECTOR,
+            pixels=_DEFAULT_PIXELS | RUNNING_SCALES,
+            atari=_DEFAULT_ATARI,
         ),
         "reference": Preset(
             env="breakout", always=_REFERENCE, pixels={"network": "nature"}, atari=_REFERENCE_ATARI
@@ -230,6 +265,12 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     dueling: bool = setting(
         False, "Compute Q values as a state's value plus each action's advantage.", fixed=True
     )
+    advantage_learning: float = setting(
+        0.0,
+        "Lower each target by this share of its action's gap to the best value; 0: off.",
+        minimum=0,
+        maximum=0.99,
+    )
     double_q: bool = setting(False, "The learning network picks the action that a target values.")
     loss: str = setting("huber", "The error's cost.", choices=("huber", "quadratic"))
     huber_threshold: float = setting(1.0, "Where the Huber loss turns linear.", above=0)
@@ -275,6 +316,15 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
                 f"--neighbour_range={self.neighbour_range}."
             )
 
+    @classmethod
+    def implied_values(cls, given: Mapping[str, Any], kind: EnvKind) -> dict[str, Any]:
+        implied = super().implied_values(given, kind)
+        if kind is not EnvKind.ATARI or given.get("preset", cls.preset) != "default":
+            return implied
+        steps = given.get("max_steps", _DEFAULT_PIXELS["max_steps"])
+        implied |= _atari_schedules(steps or given.get("unlimited_steps", cls.unlimited_steps))
+        return implied | ({"n_steps_schedule": "constant"} if "n_steps" in given else {})
+
     def shared_by_workers(self) -> set[str]:
         schedule = {"epochs", "steps_per_epoch", "unlimited_steps"}
         return super().shared_by_workers() | {"mode", "member_patience"} | schedule
@@ -289,6 +339,9 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
             implied = {"eval_every_steps": 0}
         if self.preset != "default" and given.get("optimizer") == "rmsprop":
             implied["optimizer_epsilon"] = _REFERENCE_RMSPROP_EPSILON
+        if is_new and self.preset == "default" and self.mode == "ensemble" and self.share_episodes:
+            # A member learns from the others' steps too, as the one network of `shared` does.
+            implied["steps_per_update"] = self.steps_per_update // min(workers, _MOST_UPDATE_FACTOR)
         settings = super().derived(given, is_new)
         settings = dataclasses.replace(
             settings, **{k: v for k, v in implied.items() if k not in given}

@@ -152,6 +152,10 @@ def batch_of(
     Its targets are y = Σ_{i<n} gamma^i r_{t+i} + gamma^n Q_target(s_{t+n}, a*), with n = `n_steps`,
     or less where the episode or the replay ends sooner. The action a* maximises Q_target (Mnih et
     al. 2015), or with --double_q the online network's values (van Hasselt et al. 2016).
+
+    With --advantage_learning=alpha, the targets and their bounds are all lowered by alpha times the
+    action gap (Bellemare et al. 2016). That widens the gaps by 1 / (1 - alpha), so the network's
+    errors less often change which action is best.
     """
     n_steps = n_steps or settings.n_steps
     last = _columns(replay.ahead(ids, n_steps), np.array([-1]))
@@ -167,15 +171,24 @@ def batch_of(
         near = _neighbours(settings, random)
         near = np.where(near > 0, near + n_steps - 1, 0)
         ahead = _columns(replay.ahead(ids, near.max() + 1), near[near != n_steps - 1])
-        best_values = _values(target, replay, ahead, taken=False)
+        best_values, _ = _values_and_gaps(target, replay, ahead)
         lower = lower_bounds(ahead, best_values, replay.field("to_go", ids))
     if settings.tightening and not settings.one_bound:
         near = _neighbours(settings, random)
         behind = _columns(replay.behind(ids, near.max() + 1), near)
-        upper = upper_bounds(behind, _values(target, replay, behind, taken=True))
+        best_values, gaps = _values_and_gaps(target, replay, behind)
+        upper = upper_bounds(behind, best_values - (1 - settings.advantage_learning) * gaps)
         upper[replay.field("terminal", ids)] = np.inf  # Such a step's value is known.
-    numbers = (each.astype(np.float32) for each in (targets, lower, upper))
-    return Batch(replay.observations(ids), replay.field("action", ids), *numbers)
+    observations, actions = replay.observations(ids), replay.field("action", ids)
+    numbers = np.stack([targets, lower, upper])
+    if settings.advantage_learning:
+        numbers -= settings.advantage_learning * action_gaps(target(observations), actions)
+    return Batch(observations, actions, *numbers.astype(np.float32))
+
+
+def action_gaps(values: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Computes the [N] gaps max_b Q(s, b) - Q(s, a), from [N, actions] values and [N] actions."""
+    return np.asarray(values.max(axis=1) - values[np.arange(len(actions)), actions])
 
 
 def bootstrapped(hops: MultiStep, values: np.ndarray) -> np.ndarray:
@@ -232,12 +245,14 @@ def _columns(hops: MultiStep, columns: np.ndarray) -> MultiStep:
     return MultiStep(*(each[:, columns] for each in hops))
 
 
-def _values(target: QFunction, replay: Replay, hops: MultiStep, taken: bool) -> np.ndarray:
-    """Returns [N, K] values of the states that were found: of the action `taken`, or the best."""
-    result = np.zeros(hops.ids.shape)
+def _values_and_gaps(
+    target: QFunction, replay: Replay, hops: MultiStep
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the [N, K] best values of the states that were found, and their actions' gaps."""
+    best, gaps = np.zeros((2, *hops.ids.shape))
     ids = hops.ids[hops.found]
     if len(ids):
         values = target(replay.observations(ids))
-        actions = replay.field("action", ids) if taken else values.argmax(axis=1)
-        result[hops.found] = values[np.arange(len(ids)), actions]
-    return result
+        best[hops.found] = values.max(axis=1)
+        gaps[hops.found] = action_gaps(values, replay.field("action", ids))
+    return best, gaps

@@ -58,6 +58,8 @@ _DEFAULT_PIXELS = _PIXELS | {
     "soap_momentum": 0.5,
     "soap_decay": 0.99,
     "target_kl": 0.08,
+    # Rewards are normalised, so a small bonus leads until the first reward, and then yields.
+    "count_bonus": 0.005,
 }
 _DEFAULT_ATARI = ATARI_SCALES | {"normalize_rewards": True, "stack_padding": "repeat"}
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
@@ -239,9 +241,6 @@ class PPOSettings(ActorCriticSettings):
             implied |= {"target_kl": 0.0, "adapt_rollouts": False}
         if "update_epochs" in given:
             implied["max_update_epochs"] = 0
-        network = cls.preset_values(given.get("preset", cls.preset), kind).get("network")
-        if network == "compact" and given.keys() & {"width", "height"}:
-            implied.setdefault("network", "small")  # `compact` is cut to its own frame size.
         return implied
 
     def epochs(self, workers: float) -> int:

@@ -10,6 +10,33 @@ from a3c_ps.host import host_memory
 MATCH = "toys:Match-v0"
 
 
+@pytest.mark.parametrize("max_steps", [150_000, 1_000_000, 10**10, 0])
+def test_on_atari_a_long_run_anneals_as_early_as_a_short_one(max_steps):
+    settings = settings_for("pong", agent="dqn", workers=2, max_steps=max_steps)
+    expected = {"epsilon": 0.01, "n_steps": 5, "learning_rate": 2e-4}
+    assert settings.scheduled(135_000 / settings.schedule_steps()) == pytest.approx(expected, 0.01)
+    assert settings.scheduled(10_000 / settings.schedule_steps())["n_steps"] == 10
+
+
+def test_n_steps_that_are_given_are_not_annealed():
+    assert settings_for("pong", agent="dqn", n_steps=4).scheduled(1)["n_steps"] == 4
+
+
+@pytest.mark.parametrize(
+    ("given", "steps"),
+    [
+        ({"workers": 2}, 16),
+        ({"workers": 8}, 8),
+        ({"workers": 4, "steps_per_update": 20}, 20),
+        ({"workers": 4, "share_episodes": False}, 32),
+        ({"workers": 4, "preset": "reference"}, 4),
+    ],
+)
+def test_members_that_share_episodes_update_for_each_others_steps(given, steps):
+    sharing = {"agent": "dqn", "mode": "ensemble", "share_episodes": True}
+    assert settings_for(MATCH, **sharing | given).steps_per_update == steps
+
+
 def test_schedules_follow_the_runs_length():
     reference = settings_for("breakout", agent="dqn", preset="reference")
     assert (reference.max_steps, reference.eval_every_steps) == (4 * 10**7, 10**6)

@@ -42,6 +42,17 @@ def test_it_learns_the_values_of_a_chain(given):
 
 
 @pytest.mark.learns
+def test_advantage_learning_widens_the_gaps_and_keeps_the_best_values():
+    given = {"epsilon_schedule": "constant", "learning_rate_schedule": "linear", "discount": 0.8}
+    plain, wide = (
+        values_of(trained("toys:Chain-v0", 4000, **given, advantage_learning=share), Chain.states)
+        for share in (0, 0.5)
+    )
+    np.testing.assert_allclose(wide.max(axis=1), Chain.values(0.8), atol=0.05)
+    np.testing.assert_allclose(np.ptp(wide, axis=1), 2 * np.ptp(plain, axis=1), atol=0.1)
+
+
+@pytest.mark.learns
 def test_pixels_are_learnt_from():
     small = {"width": 12, "height": 12, "frame_stack": 2, "learning_rate": 0.002}
     assert trained("toys:Lamp-v0", 3000, **small).score(30) > 9

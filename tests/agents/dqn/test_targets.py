@@ -129,6 +129,18 @@ def test_bounds_look_beyond_an_n_step_target_and_at_the_one_step_target():
     assert worked_batch(ids=[0], n_steps=3).lower[0] == pytest.approx(GAMMA * 9)
 
 
+def test_advantage_learning_lowers_a_target_and_its_bounds_by_a_share_of_the_gap():
+    plain, wider = (worked_batch(ids=[3, 4], advantage_learning=share) for share in (0, 0.5))
+    lowered = [0.5 * (0.5 - 0.1), 0]  # Step 4 took its best action.
+    np.testing.assert_allclose(plain.targets - wider.targets, lowered, atol=1e-6)
+    np.testing.assert_allclose(plain.lower - wider.lower, lowered, atol=1e-6)
+
+
+def test_an_upper_bound_takes_the_widening_out_of_an_earlier_steps_gap():
+    batch = worked_batch(ids=[4], neighbours=1, one_bound=False, advantage_learning=0.5)
+    assert batch.upper[0] == pytest.approx((0.5 - 0.5 * 0.4) / GAMMA)
+
+
 def test_n_steps_follows_its_schedule():
     settings = DQNSettings(n_steps=10, n_steps_schedule="0:1,0.5:0.3,1:0")
     assert [settings.scheduled(at)["n_steps"] for at in (0, 0.1, 0.5, 1)] == [10, 9, 3, 1]

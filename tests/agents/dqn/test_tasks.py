@@ -21,7 +21,7 @@ def test_workers_with_other_tasks_get_what_those_imply(text):
     settings = settings_for(MATCH, agent="dqn", workers=3, worker_settings=text)
     assert list(map(settings.task_of, range(3))) == ["toys_Match-v0", "pong", "toys_Match-v0"]
     first, second, third = map(settings.for_worker, range(3))
-    assert (second.network, second.frame_stack, second.learning_rate) == ("small", 4, 1e-4)
+    assert (second.network, second.frame_stack, second.learning_rate) == ("compact", 4, 1e-4)
     assert (first.network, first.seed, third.seed, third.double_q) == ("mlp", 0, 3, True)
     assert settings.for_worker(4) == second
 
