@@ -11,7 +11,6 @@ the transfer score of Rusu et al. 2016.
 
 import argparse
 import math
-import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -43,9 +42,8 @@ def named_flags(text: str) -> tuple[str, list[str]]:
 
 def train(logdir: Path, flags: list[str]) -> None:
     """A finished run returns at once, and one with other fixed settings is an error."""
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
     command = [*A3C_PS, "train", f"--logdir={logdir}", "--workers=2", "--eval_every=0", *flags]
-    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": path}, stdout=2)
+    subprocess.run(command, check=True, stdout=2)
 
 
 def compare(out: Path, arms: dict[str, list[str]], seeds: int, shared: list[str]) -> Comparison:

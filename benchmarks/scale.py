@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from common import Launched, launched
+from remote import STEP_SECONDS
 from suites import HERE, RESULTS, processor
-from tasks import STEP_SECONDS
 
 import a3c_ps
 from a3c_ps.rundir.checkpoints import Checkpoints, read_checkpoint
@@ -56,7 +56,7 @@ TASKS = {
 def start(task: Task, logdir: Path, flags: list[str]) -> Any:
     flags = [f"--agent={task.agent}", f"--env={task.env}", f"--max_steps={task.max_steps}", *flags]
     flags += ["--eval_every=0", f"--checkpoint_every={task.checkpoint_every}"]
-    flags += ["--keep_checkpoints=1000", *["--wrappers=tasks:Remote"] * bool(task.step_seconds)]
+    flags += ["--keep_checkpoints=1000", *["--wrappers=remote:Remote"] * bool(task.step_seconds)]
     path = os.pathsep.join(filter(None, [str(HERE), os.getenv("PYTHONPATH")]))
     variables = {"PYTHONPATH": path, STEP_SECONDS: str(task.step_seconds)}
     return launched(logdir, *flags, variables=variables)
