@@ -182,6 +182,7 @@ class Flags(TypedDict, total=False):
     policy_batch_size: float | None
     preset: Text
     pressures: Text
+    priority_exponent: float | None
     probability_epsilon: float | None
     ps: float | None
     pseudo_counts: bool | None

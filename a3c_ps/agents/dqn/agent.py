@@ -113,7 +113,12 @@ class DQN(GymAgent[DQNSettings]):
         kind = SharedLearner if settings.mode == "shared" else EnsembleMember
         learner = kind(settings, online, model.name, model.group, worker)
         replay = Replay(
-            settings.replay_size, spec.shape, spec.dtype, settings.discount, settings.tightening
+            settings.replay_size,
+            spec.shape,
+            spec.dtype,
+            settings.discount,
+            settings.tightening,
+            settings.priority_exponent,
         )
         envs = make_batch(settings, settings.envs_per_worker, worker.threads)
         on_target = settings.act_on_target
@@ -139,10 +144,12 @@ class DQN(GymAgent[DQNSettings]):
                 steps_ahead += settings.t_max * envs.count
                 updates, steps_ahead = divmod(steps_ahead, settings.steps_per_update)
                 factor, n_steps = scales.reward_factor(), int(scheduled["n_steps"])
-                for batch in draw_batches(
+                for ids, batch in draw_batches(
                     settings, replay, target, online, updates, worker.random, factor, n_steps
                 ):
-                    worker.record_metrics(learner.learn(batch, scheduled["learning_rate"]))
+                    metrics, errors = learner.learn(batch, scheduled["learning_rate"])
+                    replay.prioritize(ids, errors)
+                    worker.record_metrics(metrics)
                 target_age += updates
             # "frozen_networks" counts the target networks.
             worker.record_metrics(

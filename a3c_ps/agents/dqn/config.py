@@ -67,7 +67,7 @@ DQN_ALIASES: AliasTable = {
     "gpu_config": RemovedFlag(GPUS_ADVICE),
 }
 
-REPLAY_BYTES_PER_SLOT = 30  # Beside its frame.
+REPLAY_BYTES_PER_SLOT = 34  # Beside its frame.
 _MAX_N_STEPS = 100
 _MOST_UPDATE_FACTOR = 4  # For an ensemble that shares episodes. Each update runs every member.
 _ATARI_ANNEALING_STEPS = 150_000
@@ -246,6 +246,12 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     steps_per_update: int = setting(32, "A worker's steps for each of its updates.", minimum=1)
     batch_size: int = setting(128, "Samples per update.", minimum=1, maximum=MAX_SAMPLES)
     replay_size: int = setting(100_000, "Frames in each worker's replay.", minimum=1)
+    priority_exponent: float = setting(
+        0.0,
+        "Sample steps in proportion to their last TD error to this power; 0: uniformly.",
+        minimum=0,
+        maximum=1,
+    )
     warm_up: int = setting(
         5000, "Steps that a worker plays before it learns, after any start.", minimum=0
     )

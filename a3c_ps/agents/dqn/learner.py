@@ -47,12 +47,11 @@ class Learner(abc.ABC):
         """Whether it has gone a while without an update or fresh target networks."""
         return self._idle_rounds >= _IDLE_ROUNDS
 
-    def learn(self, batch: Batch, learning_rate: float) -> dict[str, float]:
-        """Makes one update, and returns its metrics."""
+    def learn(self, batch: Batch, learning_rate: float) -> tuple[dict[str, float], np.ndarray]:
+        """Makes one update. Returns its metrics, and each sample's TD error from before it."""
         self._idle_rounds = 0
-        return dict(
-            zip((*_METRICS, "gradient_norm"), self._update(batch, learning_rate), strict=True)
-        )
+        metrics, errors = self._update(batch, learning_rate)
+        return dict(zip((*_METRICS, "gradient_norm"), metrics, strict=True)), errors
 
     def target_weights(self) -> list[np.ndarray]:
         """Returns the flat weights of each of the next target networks."""
@@ -63,12 +62,12 @@ class Learner(abc.ABC):
         self._idle_rounds += 1
 
     @abc.abstractmethod
-    def _update(self, batch: Batch, learning_rate: float) -> list[float]: ...
+    def _update(self, batch: Batch, learning_rate: float) -> tuple[list[float], np.ndarray]: ...
 
     @abc.abstractmethod
     def _current_weights(self) -> list[np.ndarray]: ...
 
-    def _gradients_op(self, batch: Batch) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+    def _gradients_op(self, batch: Batch) -> tuple[list[tf.Tensor], list[tf.Tensor], tf.Tensor]:
         settings = self._settings
         targets = batch.targets
         values = self._network.call(batch.observations)
@@ -88,7 +87,7 @@ class Learner(abc.ABC):
         margin = settings.bound_margin
         broken = (values < batch.lower - margin) | (values > batch.upper + margin)
         metrics = [tf.reduce_mean(each) for each in (loss, values, tf.cast(broken, tf.float32))]
-        return tf.gradients(total, self._network.weights.trainable), metrics
+        return tf.gradients(total, self._network.weights.trainable), metrics, targets - values
 
 
 class SharedLearner(Learner):
@@ -105,20 +104,20 @@ class SharedLearner(Learner):
         super().__init__(settings, network, name, worker)
         self._gradient = Compiled(self._flat_gradient_op, *self._signature)
 
-    def _update(self, batch: Batch, learning_rate: float) -> list[float]:
-        gradient, metrics = map(as_array, self._gradient(*batch))
+    def _update(self, batch: Batch, learning_rate: float) -> tuple[list[float], np.ndarray]:
+        gradient, metrics, errors = map(as_array, self._gradient(*batch))
         gradient, norm = clip_by_norm(gradient, self._settings.clip_norm)
         self._network.weights.load(self._worker.push(self._name, gradient[None], learning_rate))
-        return [*metrics.tolist(), norm]
+        return [*metrics.tolist(), norm], errors
 
     def _current_weights(self) -> list[np.ndarray]:
         weights = self._worker.pull(self._name)
         self._network.weights.load(weights)
         return [weights]
 
-    def _flat_gradient_op(self, *batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        gradients, metrics = self._gradients_op(Batch(*batch))
-        return self._network.weights.flatten(gradients), tf.stack(metrics)
+    def _flat_gradient_op(self, *batch: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        gradients, metrics, errors = self._gradients_op(Batch(*batch))
+        return self._network.weights.flatten(gradients), tf.stack(metrics), errors
 
 
 class EnsembleMember(Learner):
@@ -156,12 +155,12 @@ class EnsembleMember(Learner):
         if at_limit or time.monotonic() - self._published_at >= _PUBLISH_EVERY:
             self._publish()
 
-    def _update(self, batch: Batch, learning_rate: float) -> list[float]:
-        metrics: list[float] = self._step(learning_rate, *batch).numpy().tolist()
+    def _update(self, batch: Batch, learning_rate: float) -> tuple[list[float], np.ndarray]:
+        metrics, errors = map(as_array, self._step(learning_rate, *batch))
         self._unpublished_updates += 1
         heartbeat.beat()
         self._is_trained = True
-        return metrics
+        return metrics.tolist(), errors
 
     def _current_weights(self) -> list[np.ndarray]:
         own = self._publish()
@@ -183,9 +182,9 @@ class EnsembleMember(Learner):
         self._published_at = time.monotonic()
         return np.asarray(state.vectors[0])
 
-    def _step_op(self, learning_rate: tf.Tensor, *batch: tf.Tensor) -> tf.Tensor:
-        gradients, metrics = self._gradients_op(Batch(*batch))
-        return tf.stack([*metrics, self._optimizer.apply_op(gradients, learning_rate)])
+    def _step_op(self, learning_rate: tf.Tensor, *batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        gradients, metrics, errors = self._gradients_op(Batch(*batch))
+        return tf.stack([*metrics, self._optimizer.apply_op(gradients, learning_rate)]), errors
 
 
 class LocalOptimizer:

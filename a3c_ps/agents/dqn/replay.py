@@ -11,6 +11,7 @@ from a3c_ps.agents.interface import WorkerContext
 from a3c_ps.ps.mailboxes import from_bytes, to_bytes
 
 _NONE = -1  # As a link.
+_LEAST_ERROR = 0.02  # Added to each error, so that no step goes unsampled.
 _FIELDS = np.dtype(
     [
         ("previous", "i8"),  # Within the episode, across lost lives.
@@ -54,21 +55,24 @@ class Replay:
         dtype: str,
         discount: float,
         whole_episodes: bool = False,
+        priority_exponent: float = 0.0,
     ) -> None:
         """`shape` is an observation's. With `whole_episodes`, only ended episodes are sampled."""
         self.capacity = capacity
         self._stack = shape[0]
         self._discount = discount
         self._whole_episodes = whole_episodes
+        self._priority_exponent = priority_exponent
         self._frames = np.zeros((capacity, *shape[1:]), dtype)
         self._fields = np.zeros(capacity, _FIELDS)
         self._ready = np.zeros(capacity, bool)
+        self._priorities = np.zeros(capacity, np.float32)  # Up to 1.
         self._written = 0
         self.size = 0  # Steps that can be sampled.
 
     @property
     def nbytes(self) -> int:
-        return self._frames.nbytes + self._fields.nbytes + self._ready.nbytes
+        return sum(a.nbytes for a in (self._frames, self._fields, self._ready, self._priorities))
 
     def begin(self, observations: np.ndarray) -> None:
         """Takes the first observation of each environment that `add` will follow."""
@@ -115,14 +119,24 @@ class Replay:
         return [self._end_episode(env, tails[env]) for env in over]
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Draws ids, uniformly and with replacement. Needs a `size` above 0."""
+        """Draws ids in proportion to their priorities, with replacement. Needs a `size` above 0."""
         used = min(self._written, self.capacity)
         places = np.zeros(0, int)
         while len(places) < count:
             drawn = random.integers(used, size=min(count * used // self.size + 8, 2**20))
+            if self._priority_exponent:  # Rejection sampling, which needs no tree of sums.
+                drawn = drawn[random.random(len(drawn)) < self._priorities[drawn]]
             places = np.concatenate([places, drawn[self._ready[drawn]]])
         newest = self._written - 1
         return newest - (newest - places[:count]) % self.capacity
+
+    def prioritize(self, ids: np.ndarray, errors: np.ndarray) -> None:
+        """Sets these steps' priorities from their TD errors (Schaul et al. 2016).
+
+        Errors are clipped at 1, the priority of a step that has not been learnt from yet.
+        """
+        clipped = np.fmin(np.abs(errors) + _LEAST_ERROR, 1)
+        self._priorities[ids % self.capacity] = clipped**self._priority_exponent
 
     def observations(self, ids: np.ndarray) -> np.ndarray:
         return self._frames[self._stack_ids(ids) % self.capacity]
@@ -227,6 +241,7 @@ class Replay:
         """Lets these steps be sampled, where their whole stacks are still held."""
         ids = ids[self._is_whole(ids)]
         self._ready[ids % self.capacity] = True
+        self._priorities[ids % self.capacity] = 1
         self.size += len(ids)
 
     def _holds(self, ids: np.ndarray) -> np.ndarray:

@@ -116,8 +116,8 @@ def draw_batches(
     random: np.random.Generator,
     reward_factor: float = 1.0,
     n_steps: int | None = None,
-) -> Iterator[Batch]:
-    """Yields `count` batches, each drawn uniformly from the replay.
+) -> Iterator[tuple[np.ndarray, Batch]]:
+    """Yields `count` batches from the replay, each with the ids of its steps.
 
     Q values are in units of the replay's rewards times `reward_factor`, which may change.
     """
@@ -135,7 +135,9 @@ def draw_batches(
             n_steps,
         )
         whole = (observations, actions, *(each * reward_factor for each in values))
-        yield from map(Batch._make, zip(*(np.split(each, parts) for each in whole), strict=True))
+        for start in range(0, len(ids), settings.batch_size):
+            part = slice(start, start + settings.batch_size)
+            yield ids[part], Batch(*(each[part] for each in whole))
 
 
 def batch_of(

@@ -10,6 +10,7 @@ from toys import Chain
 
 import a3c_ps
 from a3c_ps.agents.dqn.learner import SharedLearner
+from a3c_ps.agents.dqn.replay import Replay
 from a3c_ps.rundir.checkpoints import Checkpoints
 from a3c_ps.rundir.folder import RunFolder
 
@@ -27,7 +28,7 @@ def values_of(solo, observations):
     "given",
     [
         {"mode": "shared", "double_q": True, "n_steps": 2, "loss": "quadratic"},
-        {"mode": "shared", "tightening": True},
+        {"mode": "shared", "tightening": True, "priority_exponent": 0.6},
         {"mode": "ensemble", "tightening": True, "one_bound": False, "neighbour_choice": "sampled"},
         {"preset": "reference", "workers": 2, "dense_activation": "relu"},
     ],
@@ -74,6 +75,22 @@ def test_the_presets_run_on_atari(preset):
     assert solo.updates == 8
     assert (solo.first["weights/q/member_0/q/bias"] == np.float32(0.1)).all()
     assert (solo.store.read()[name] != solo.first[name]).any()
+
+
+@pytest.mark.parametrize("mode", ["shared", "ensemble"])
+def test_each_sampled_step_gets_its_own_td_error_as_its_priority(mode, monkeypatch):
+    seen = []
+
+    def prioritize(replay, ids, errors):
+        fields = (replay.field(name, ids) for name in ("action", "reward"))
+        seen.append((replay.observations(ids), *fields, errors))
+
+    monkeypatch.setattr(Replay, "prioritize", prioritize)
+    given = {"mode": mode, "discount": 0, "learning_rate": 1e-12, "priority_exponent": 0.5}
+    solo = trained(MATCH, 300, **given, normalize_rewards=False, input_norm="scale")
+    observations, actions, rewards, errors = map(np.concatenate, zip(*seen, strict=True))
+    values = values_of(solo, observations[:, 0])[np.arange(len(actions)), actions]
+    np.testing.assert_allclose(errors, rewards - values, atol=1e-5)
 
 
 def test_tightening_waits_until_enough_episodes_have_ended():

@@ -139,6 +139,22 @@ def test_an_overwritten_episode_is_not_exported():
     assert replay.export(episodes[-1]) is not None
 
 
+@pytest.mark.parametrize("exponent", [0, 0.5, 1])
+def test_steps_are_sampled_by_their_clipped_errors_and_new_ones_most(exponent):
+    random = np.random.default_rng(0)
+    replay = Replay(8, (1, 1), "float32", GAMMA, priority_exponent=exponent)
+    replay.begin(np.zeros((1, 1, 1)))
+    zero, no = np.zeros(1), np.array([False])
+    for step in range(20):  # Every slot has held a step without error before.
+        replay.prioritize(np.arange(step), np.zeros(step))
+        replay.add(zero, zero, no, no, np.zeros((1, 1, 1)), [], None)
+    replay.prioritize(np.arange(13, 19), np.array([0, 0.08, -0.08, 0.48, 50, np.nan]))
+    counts = np.bincount(replay.sample(100_000, random), minlength=20)
+    weights = np.array([0.02, 0.1, 0.1, 0.5, 1, 1, 1]) ** exponent
+    assert not counts[:13].any()
+    np.testing.assert_allclose(counts[13:] / 100_000, weights / weights.sum(), rtol=0.15)
+
+
 def test_a_million_frames_fit_as_promised():
     promised = DQNSettings(replay_size=10**6).replay_bytes(EnvFacts(True, 84 * 84, "", True))
     assert 1000 * Replay(1000, (4, 84, 84), "uint8", GAMMA).nbytes == promised <= 7.5e9
