@@ -135,6 +135,7 @@ def dqn(seconds: float) -> Table:
     flags += ("--optimizer=adam", "--advantage_learning=0", "--nodueling", "--nolayer_norm")
     flags += ("--envs_per_worker=16", "--t_max=2", "--target_update=125", "--noframe_differences")
     flags += ("--warm_up=100", "--epsilon=0.05", "--epsilon_schedule=constant")
+    flags += ("--priority_exponent=0",)
     same = {"batch_size": 32, "train_freq": 1, "gradient_steps": 8, "learning_starts": 100}
     same |= {"buffer_size": 20_000, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
     modes = [own(*flags, f"--mode={mode}") for mode in ("shared", "ensemble")]
