@@ -33,6 +33,7 @@ _DEFAULT_ATARI: dict[str, Any] = ATARI_SCALES | {
     "stack_padding": "repeat",
     "dueling": True,
     "advantage_learning": 0.7,
+    "priority_exponent": 0.9,
     "n_steps": 10,
     "optimizer": "soap",
     "optimizer_epsilon": 1e-8,
