@@ -72,6 +72,8 @@ REPLAY_BYTES_PER_SLOT = 34  # Beside its frame.
 _MAX_N_STEPS = 100
 _MOST_UPDATE_FACTOR = 4  # For an ensemble that shares episodes. Each update runs every member.
 _REFERENCE_RMSPROP_EPSILON = 0.01
+_ATARI_REPLAY_FRAMES = 30_000  # Of all workers together.
+_LEAST_FRAMES_PER_ENV = 100
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -140,7 +142,12 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
     )
     steps_per_update: int = setting(32, "A worker's steps for each of its updates.", minimum=1)
     batch_size: int = setting(128, "Samples per update.", minimum=1, maximum=MAX_SAMPLES)
-    replay_size: int = setting(100_000, "Frames in each worker's replay.", minimum=1)
+    replay_size: int = setting(
+        100_000,
+        "Frames in each worker's replay. By default, plain DQN on Atari has "
+        f"{_ATARI_REPLAY_FRAMES:,} in all.",
+        minimum=1,
+    )
     priority_exponent: float = setting(
         0.0,
         "Sample steps in proportion to their last TD error to this power; 0: uniformly.",
@@ -243,6 +250,10 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
         if is_new and self.preset == "default" and self.mode == "ensemble" and self.share_episodes:
             # A member learns from the others' steps too, as the one network of `shared` does.
             implied["steps_per_update"] = self.steps_per_update // min(workers, _MOST_UPDATE_FACTOR)
+        if is_new and self._learns_from_recent_play(given):
+            least = max(2 * self.warm_up, _LEAST_FRAMES_PER_ENV * self.envs_per_worker)
+            frames = max(_ATARI_REPLAY_FRAMES // workers, least)
+            implied["replay_size"] = min(frames, self.replay_size)
         settings = super().derived(given, is_new)
         settings = dataclasses.replace(
             settings, **{k: v for k, v in implied.items() if k not in given}
@@ -252,6 +263,15 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
             return settings
         share = min(0.5, self.warm_up * workers / settings.schedule_steps())
         return dataclasses.replace(settings, warm_up_share=share)
+
+    def _learns_from_recent_play(self, given: Mapping[str, Any]) -> bool:
+        """Whether the default replay is short, which keeps n-step targets close to the policy.
+
+        Tightening and sharing need room for whole episodes, as a worker's own settings may.
+        """
+        needs_room = self.tightening or self.share_episodes or self.worker_settings
+        is_plain = self.preset == "default" and self.mode == "shared" and not needs_room
+        return is_plain and self.env_kind(self.env, given) is EnvKind.ATARI
 
     def warnings(self, steps: int) -> list[str]:
         idle = sum(self.for_worker(index).warm_up for index in range(self.workers or 1))

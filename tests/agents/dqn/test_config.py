@@ -3,6 +3,7 @@
 import pytest
 from inprocess import settings_for
 
+from a3c_ps.config.resolve import resolve
 from a3c_ps.deploy.config import memory_bytes
 from a3c_ps.errors import UsageError
 from a3c_ps.host import host_memory
@@ -16,6 +17,33 @@ def test_on_atari_a_long_run_anneals_as_early_as_a_short_one(max_steps):
     expected = {"epsilon": 0.01, "n_steps": 5, "learning_rate": 2e-4}
     assert settings.scheduled(135_000 / settings.schedule_steps()) == pytest.approx(expected, 0.01)
     assert settings.scheduled(10_000 / settings.schedule_steps())["n_steps"] == 10
+
+
+@pytest.mark.parametrize(
+    ("given", "frames"),
+    [
+        ({}, 15_000),
+        ({"workers": 1}, 30_000),
+        ({"workers": 16}, 4000),
+        ({"warm_up": 20_000}, 40_000),
+        ({"warm_up": 80_000}, 100_000),
+        ({"envs_per_worker": 200}, 20_000),
+        ({"replay_size": 70_000}, 70_000),
+        ({"tightening": True}, 100_000),
+        ({"share_episodes": True}, 100_000),
+        ({"mode": "ensemble"}, 100_000),
+        ({"worker_settings": "{1: {'warm_up': 50000}}"}, 100_000),
+        ({"preset": "reference", "mode": "shared", "share_episodes": False}, 1_000_000),
+    ],
+)
+def test_on_atari_the_default_replay_is_short_where_nothing_needs_more(given, frames):
+    assert settings_for("pong", **{"agent": "dqn", "workers": 2} | given).replay_size == frames
+
+
+def test_only_a_new_run_on_atari_gets_the_short_replay():
+    stored = settings_for("pong", agent="dqn", workers=2, replay_size=100_000)
+    assert resolve({"workers": 4}, stored)[0].replay_size == 100_000
+    assert settings_for(MATCH, agent="dqn", workers=2).replay_size == 50_000
 
 
 def test_n_steps_that_are_given_are_not_annealed():
