@@ -269,6 +269,10 @@ class DQNSettings(TighteningSettings, PerWorkerSettings):
 
         Tightening and sharing need room for whole episodes, as a worker's own settings may.
         """
+        from a3c_ps.envs.atari import atari_id
+
+        if not atari_id(self.env):  # Spares opening it, which `env_kind` would do.
+            return False
         needs_room = self.tightening or self.share_episodes or self.worker_settings
         is_plain = self.preset == "default" and self.mode == "shared" and not needs_room
         return is_plain and self.env_kind(self.env, given) is EnvKind.ATARI
