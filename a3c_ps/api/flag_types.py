@@ -234,6 +234,7 @@ class Flags(TypedDict, total=False):
     soap_momentum: float | None
     soap_refresh: float | None
     source_statistics: bool | None
+    sparse_input_size: float | None
     stack_padding: Text
     stall_timeout: float | None
     stamp_radius: float | None

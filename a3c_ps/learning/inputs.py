@@ -54,7 +54,7 @@ class RunningInputs:
     def __init__(
         self, settings: GymSettings, spec: EnvSpec, worker: WorkerContext, prefix: str = ""
     ) -> None:
-        self._spec = spec
+        self._spec, self._sparse_size = spec, settings.networks.sparse_input_size
         self._tables = {name: worker.table(prefix + name) for name in input_tables(settings, spec)}
         self._frames: list[np.ndarray] = []
         self._steps = 0
@@ -99,7 +99,11 @@ class RunningInputs:
         if _mark(before) < _mark(self._steps) or self._reveals_an_input(frames):
             empty = np.zeros(measure.sample_shape(spec))
             sample = tables[SAMPLE].read() if SAMPLE in tables else empty
-            tables[STATISTICS].write(measure.input_statistics(sample, moments, spec, running=True))
+            tables[STATISTICS].write(
+                measure.input_statistics(
+                    sample, moments, spec, running=True, sparse_size=self._sparse_size
+                )
+            )
         statistics = tables[STATISTICS].read()
         if not np.array_equal(statistics, self._statistics):
             self._statistics = statistics

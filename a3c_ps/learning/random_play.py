@@ -48,7 +48,13 @@ def measured_tensors(
         spec = spec_of(settings.environment)
         sample = draw_sample(frames, spec, 1, np.random.default_rng(0))
         moments = pixel_moments(frames, spec)
-        statistics = input_statistics(sample, moments, spec, settings.networks.has_running_inputs)
+        statistics = input_statistics(
+            sample,
+            moments,
+            spec,
+            settings.networks.has_running_inputs,
+            settings.networks.sparse_input_size,
+        )
         constants |= as_weights(statistics)
         if settings.networks.has_running_inputs:
             steps = np.array([len(frames)], np.float64)

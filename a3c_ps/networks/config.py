@@ -214,6 +214,14 @@ class NetworkSettings(Checked):
         fixed=True,
         needs=_STANDARDIZE,
     )
+    sparse_input_size: float = setting(
+        0.5,
+        "The size at which a mostly constant feature is seen when it departs, as a rare one-hot "
+        "does; 0: as many standard deviations as that is.",
+        minimum=0,
+        fixed=True,
+        needs=_STANDARDIZE,
+    )
     frame_differences: bool = setting(
         False, "Show older frames as differences from the next newer one.", fixed=True
     )

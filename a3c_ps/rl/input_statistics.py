@@ -18,7 +18,6 @@ _SAMPLE_VALUES = 2**19  # A sample of many features has fewer rows.
 _LEAST_ROWS, _MOST_ROWS = 128, 4096
 _RARE = 0.05  # Values in up to this share of the steps can be outliers.
 _FENCE = 10  # An outlier is so many times as far from the median as the values that are not rare.
-_SPARSE_INPUT = 0.5  # The size of a feature that is mostly constant, when it is not.
 
 
 def sample_shape(spec: EnvSpec) -> tuple[int, int]:
@@ -72,14 +71,14 @@ def unpacked(frames: np.ndarray, spec: EnvSpec) -> np.ndarray:
 
 
 def input_statistics(
-    sample: np.ndarray, moments: np.ndarray, spec: EnvSpec, running: bool
+    sample: np.ndarray, moments: np.ndarray, spec: EnvSpec, running: bool, sparse_size: float
 ) -> np.ndarray:
     """Returns each input's mean and scale, as [2, ...], from a sample and from `pixel_moments`.
 
     An input that has never varied has no known unit. `running` statistics hide it until it does
     vary, and fixed ones leave its size as it is.
     """
-    features, pairs = mean_and_spread(sample), []
+    features, pairs = mean_and_spread(sample, sparse_size), []
     for part in parts_of(spec):
         if part.kind == "image":
             own, moments = np.split(moments, [part.size], axis=1)
@@ -93,12 +92,12 @@ def input_statistics(
 
 
 @np.errstate(over="ignore")  # What overflows is an outlier.
-def mean_and_spread(sample: np.ndarray) -> np.ndarray:
+def mean_and_spread(sample: np.ndarray, sparse_size: float) -> np.ndarray:
     """Returns the mean and the standard deviation of each column without its outliers, as [2, C].
 
     A feature that is mostly constant has a small standard deviation, which would make its rare
-    values huge. So the spread is at least twice their root mean square distance from the median,
-    times the share of the steps at the median. Many such features would otherwise drown the rest.
+    values huge, and many such features would drown the rest. So unless `sparse_size` is 0, the
+    spread is at least what brings those values to that size, times the share of constant steps.
     """
     columns = np.ascontiguousarray(sample.T)
     drawn = slice(CHANGE_ROWS, None)
@@ -113,7 +112,8 @@ def mean_and_spread(sample: np.ndarray) -> np.ndarray:
     mean = values[:, drawn].mean(axis=1, where=is_kept[:, drawn])
     std = values[:, drawn].std(axis=1, where=is_kept[:, drawn])
     size = np.sqrt(np.square(values).sum(axis=1) / np.count_nonzero(values, axis=1).clip(1))
-    spread = np.maximum(std, (distances[:, drawn] == 0).mean(axis=1) * size / _SPARSE_INPUT)
+    least = (distances[:, drawn] == 0).mean(axis=1) * size / (sparse_size or np.inf)
+    spread = np.maximum(std, least)
     return np.stack([medians[:, 0] + mean * units[:, 0], spread * units[:, 0]])
 
 

@@ -36,12 +36,14 @@ features = st.builds(
 )
 
 
-def statistics_of(frames, spec=None, running=True):
+def statistics_of(frames, spec=None, running=True, sparse_size=0.5):
     if spec is None:
         frames = frames[:, None]
         spec = EnvSpec((1, 1), ACTIONS, float_type=frames.dtype.name)
     sample = measure.draw_sample(frames, spec, 1, np.random.default_rng(0))
-    return measure.input_statistics(sample, measure.pixel_moments(frames, spec), spec, running)
+    return measure.input_statistics(
+        sample, measure.pixel_moments(frames, spec), spec, running, sparse_size
+    )
 
 
 def layer_for(values):
@@ -115,6 +117,12 @@ def test_an_image_is_scaled_by_what_moves():
     np.testing.assert_allclose(scale, 1 / 4)
 
 
+@pytest.mark.parametrize(("size", "seen"), [(0.5, 0.5), (0, 7)])
+def test_a_rare_one_hot_is_seen_at_its_size_or_as_released_runs_saw_it(size, seen):
+    mean, scale = statistics_of((np.arange(4000) % 50 == 0).astype("f"), sparse_size=size)
+    assert (1 - mean) * scale == pytest.approx(seen, rel=0.05)
+
+
 def test_a_grids_channels_are_measured_over_all_cells_and_a_sample_can_be_remade():
     grid = np.random.default_rng(0).normal([1e9, 0], [1, 1e-30], (500, 3, 3, 2))
     parts = (Part("map", "grid", (3, 3, 2), "float64"),)
@@ -122,7 +130,7 @@ def test_a_grids_channels_are_measured_over_all_cells_and_a_sample_can_be_remade
     statistics = statistics_of(grid.reshape(500, -1).view(np.uint8), spec)
     np.testing.assert_allclose(statistics[1], [1, 1e30] * 9, rtol=0.03)
     sample = _sample_like(statistics, spec)
-    remade = measure.input_statistics(sample, np.zeros((3, 0)), spec, running=True)
+    remade = measure.input_statistics(sample, np.zeros((3, 0)), spec, running=True, sparse_size=0.5)
     np.testing.assert_allclose(remade, statistics, rtol=1e-6)
 
 

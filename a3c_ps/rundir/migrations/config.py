@@ -57,6 +57,7 @@ _ADDED: Mapping[str, Any] = {
     "soap_max_side": 1024,
     "soap_momentum": 0.8,
     "soap_refresh": 20,
+    "sparse_input_size": 0.0,
     "stroke_samples": 0,
     "target_kl": 0.0,
     "updates_per_push": 1,
