@@ -12,7 +12,7 @@ from typing import Any
 
 import matplotlib.figure
 import numpy as np
-from suites import RESULTS
+from suites import RESULTS, SUITES
 
 from a3c_ps.rundir.files import read_rows
 
@@ -85,13 +85,10 @@ def atari_table(runs: Runs) -> str:
     return table("Game | Score (human-normalised) | Published PPO | Published Rainbow", rows)
 
 
-def time_table() -> str:
+def time_table(**names: str) -> str:
+    """Takes a name for each suite."""
     rows = []
-    for suite, name in (
-        ("cheetah", "HalfCheetah to 3,000"),
-        ("cheetah_sb3", "The same, Stable-Baselines3"),
-        ("pong", "Pong to +18"),
-    ):
+    for suite, name in names.items():
         for own in runs_of(suite).values():
             cpus = "; ".join(run["cpu"] for run in own)
             if len({run["cpu"] for run in own}) == 1:
@@ -126,6 +123,27 @@ def sac_table(runs: Runs) -> str:
             ]
         )
     return table("Task | Score, by seed | Median | Published SAC | The best published", rows)
+
+
+def more_sac_table() -> str:
+    rows = []
+    for suite in ("sac_reach", "sac_push", "sac_long"):
+        for env, own in runs_of(suite).items():
+            cells = (f"{r['success']:.0%}" if "success" in r else f"{r['mean']:,.0f}" for r in own)
+            steps = f"{round(own[0]['steps'], -3):,}"
+            rows.append([f"`{suite}`", f"`{env.split(':')[-1]}`", steps, "; ".join(cells)])
+    return table("Suite | Task | Steps | Successes or score, by seed", rows)
+
+
+def shown_table() -> str:
+    rows = []
+    for name, suite in (("SAC", "sac_shown"), ("PPO", "ppo_shown")):
+        steps = [f"{SUITES[each].steps:,}" for each in (SUITES[suite].teacher, suite)]
+        for own in runs_of(suite).values():
+            shares = "; ".join(f"{run['mean'] / run['teacher']:.0%}" for run in own)
+            rows.append([name, steps[0], by_seed(own, "teacher")[0], steps[1], shares])
+    heading = "Agent | The teacher's steps | Its score, by seed | New steps | Share of that score"
+    return table(heading, rows)
 
 
 def games_table() -> str:
@@ -190,10 +208,23 @@ def fill(page: Path, tables: dict[str, str]) -> None:
 
 def main() -> None:
     control, atari = runs_of("mujoco", "classic"), runs_of("atari")
-    tables = {"control": control_table(control), "atari": atari_table(atari), "time": time_table()}
-    fill(PAGE, tables)
+    times = time_table(
+        cheetah="HalfCheetah to 3,000",
+        cheetah_sb3="The same, Stable-Baselines3",
+        pong="Pong to +18",
+    )
+    fill(PAGE, {"control": control_table(control), "atari": atari_table(atari), "time": times})
     fill(PAGE.with_name("scale.md"), {"last": workers_table()})
-    fill(PAGE.with_name("sac.md"), {"sac": sac_table(runs_of("sac"))})
+    times = time_table(
+        sac_cheetah="HalfCheetah to 5,000",
+        sac_sb3="The same, Stable-Baselines3",
+        sac_sbx="The same, SBX",
+    )
+    fill(
+        PAGE.with_name("sac.md"),
+        {"sac": sac_table(runs_of("sac")), "more": more_sac_table(), "time": times},
+    )
+    fill(PAGE.with_name("demonstrations.md"), {"shown": shown_table()})
     fill(PAGE.with_name("games.md"), {"games": games_table()})
     draw(runs_of("sac"), PAGE.with_name("sac.png"), is_off_policy=True)
     for name, runs in (("control", control), ("atari", atari), ("pong", runs_of("pong"))):

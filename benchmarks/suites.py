@@ -64,8 +64,8 @@ SUITES = {
     "sac_cheetah": Suite(_CHEETAH, 3, 100_000, 5, goal=5000, checkpoint_every=5, flags=_SAC),
     "sac_shown": Suite(_CHEETAH, 3, 20_000, 10, flags=_SAC, teacher="sac"),
     "ppo_shown": Suite(_CHEETAH, 3, 50_000, 10, teacher="cheetah_2"),
-    "sac_sb3": Suite(_CHEETAH, 1, 0, 0, peer=("peer_sac.py", "stable_baselines3", "1800")),
-    "sac_sbx": Suite(_CHEETAH, 1, 0, 0, peer=("peer_sac.py", "sbx", "1800")),
+    "sac_sb3": Suite(_CHEETAH, 1, 0, 0, peer=("peer_sac.py", "stable_baselines3", "600")),
+    "sac_sbx": Suite(_CHEETAH, 1, 0, 0, peer=("peer_sac.py", "sbx", "600")),
 }
 
 

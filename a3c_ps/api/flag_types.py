@@ -205,6 +205,7 @@ class Flags(TypedDict, total=False):
     random_columns: bool | None
     random_first_action: bool | None
     random_play_seconds: float | None
+    recency: float | None
     recycle_ps_after: float | None
     replay_ratio: float | None
     replay_size: float | None

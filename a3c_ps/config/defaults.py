@@ -43,12 +43,21 @@ class Preset:
     vector: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     pixels: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     atari: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # On top of `pixels`.
+    # On top of all those, if agents compete.
+    self_play: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    vector_self_play: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def values(self, kind: EnvKind) -> dict[str, Any]:
-        values = {**({"env": self.env} if self.env else {}), **self.always}
-        if kind is EnvKind.VECTOR:
-            return {**values, **self.vector}
-        return {**values, **self.pixels, **(self.atari if kind is EnvKind.ATARI else {})}
+    def values(self, kind: EnvKind, competes: bool = False) -> dict[str, Any]:
+        is_vector = kind is EnvKind.VECTOR
+        layers = (
+            ({"env": self.env}, self.env),
+            (self.always, True),
+            (self.vector if is_vector else self.pixels, True),
+            (self.atari, kind is EnvKind.ATARI),
+            (self.self_play, competes),
+            (self.vector_self_play, competes and is_vector),
+        )
+        return {name: own[name] for own, applies in layers if applies for name in own}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +87,8 @@ class Values:
     ) -> None:
         self.facts = facts
         self._typed = typed
-        self._defaults = {**declared, **facts.found, **preset.values(facts.kind), **facts.inherited}
+        own = preset.values(facts.kind, facts.competes)
+        self._defaults = {**declared, **facts.found, **own, **facts.inherited}
 
     def __getitem__(self, name: str) -> Any:
         return self._typed[name] if name in self._typed else self.default(name)

@@ -25,10 +25,6 @@ def has_tuned_rollouts(values: Values) -> bool:
     return all(values[name] == values.default(name) for name in ("t_max", "envs_per_worker"))
 
 
-def in_self_play(value: object, otherwise: object) -> Auto:
-    return Auto(lambda values: value if values.facts.competes else otherwise)
-
-
 DEFAULTS: dict[str, Any] = {
     "envs_per_worker": 8,
     "adapt_rollouts": Auto(has_tuned_rollouts),

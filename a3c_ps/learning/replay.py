@@ -110,16 +110,20 @@ class Replay:
         parts = (rows[start : start + most] for start in range(0, len(rows), most))
         return [ids for part in parts for ids in self._extend(part[np.argsort(part["key"])])]
 
-    def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Draws ids in proportion to their priorities, with replacement. Needs a `size` above 0."""
+    def sample(self, count: int, random: np.random.Generator, recency: float = 1) -> np.ndarray:
+        """Draws ids in proportion to their priorities, with replacement. Needs a `size` above 0.
+
+        A slot's age, as a share of the oldest one's, is a uniform number to the power `recency`.
+        """
+        newest = self.written - 1
         used = min(self.written, self.capacity)
         places = np.zeros(0, int)
         while len(places) < count:
-            drawn = random.integers(used, size=min(count * used // self.size + 8, 2**20))
+            ages = used * random.random(min(count * used // self.size + 8, 2**20)) ** recency
+            drawn = (newest - ages.astype(int)) % self.capacity
             if self._priority_exponent:  # Rejection sampling, which needs no tree of sums.
                 drawn = drawn[random.random(len(drawn)) < self._priorities[drawn]]
             places = np.concatenate([places, drawn[self._ready[drawn]]])
-        newest = self.written - 1
         return newest - (newest - places[:count]) % self.capacity
 
     def prioritize(self, ids: np.ndarray, errors: np.ndarray) -> None:

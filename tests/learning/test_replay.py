@@ -169,6 +169,19 @@ def test_steps_are_sampled_by_their_clipped_errors_and_new_ones_most(exponent):
     np.testing.assert_allclose(counts[13:] / 100_000, weights / weights.sum(), rtol=0.15)
 
 
+@pytest.mark.parametrize("steps", [400, 1234])
+@pytest.mark.parametrize(("recency", "share"), [(1, 0.25), (2, 0.5)])
+def test_recency_favours_the_newest_quarter_wherever_the_ring_has_got_to(steps, recency, share):
+    replay = replay_of(500, 1)
+    feeder = Feeder(replay, np.zeros((1, 1, 1)))
+    zero, no = np.zeros(1), np.array([False])
+    for _ in range(steps):
+        feeder.add(zero, zero, no, no, np.zeros((1, 1, 1)))
+    ages = steps - replay.sample(50_000, np.random.default_rng(0), recency)
+    assert len(np.unique(ages)) == replay.size
+    assert np.mean(ages <= replay.size / 4) == pytest.approx(share, abs=0.03)
+
+
 def test_a_million_frames_fit_as_promised():
     promised = DQNSettings(replay_size=10**6).replay_bytes(EnvFacts(True, 84 * 84, "", True))
     spec = EnvSpec((4, 84, 84), spec_for(1).actions)

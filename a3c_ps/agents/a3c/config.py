@@ -11,7 +11,6 @@ from a3c_ps.interface.actor_critic_settings import (
     DEFAULTS,
     VECTOR_DEFAULTS,
     ActorCriticSettings,
-    in_self_play,
 )
 from a3c_ps.interface.gym_settings import PUBLISHED
 from a3c_ps.progressive.config import PROGRESSIVE_ALIASES, PROGRESSIVE_NETWORK, PROGRESSIVE_TORSO
@@ -22,13 +21,13 @@ A3C_ALIASES: AliasTable = {
     **PROGRESSIVE_ALIASES,
 }
 
-_SELF_PLAY_ENTROPY_COST = 0.1  # So large that play settles near an equilibrium.
+_SELF_PLAY = {"entropy_cost": 0.1}  # So large that play settles near an equilibrium.
 _DEFAULT_PIXELS: dict[str, Any] = {
     "t_max": 20,
     "min_envs_per_worker": 4,
     "min_t_max": 20,
     "gae_lambda": 0.9,
-    "entropy_cost": in_self_play(_SELF_PLAY_ENTROPY_COST, otherwise=0.005),
+    "entropy_cost": 0.005,
     "entropy_schedule": "0:1,1:0.1",
     # Momentum adds to the delay that gradients have already.
     "adam_beta1": 0.5,
@@ -38,7 +37,7 @@ _DEFAULT_PIXELS: dict[str, Any] = {
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
     "t_max": 8,
     "min_t_max": 8,
-    "entropy_cost": in_self_play(_SELF_PLAY_ENTROPY_COST, otherwise=0.001),
+    "entropy_cost": 0.001,
     "learning_rate": by_optimizer(soap=5e-3, others=2e-3),
     "soap_momentum": 0.5,
     "soap_decay": 0.99,
@@ -115,6 +114,7 @@ class A3CSettings(ActorCriticSettings):
             always=DEFAULTS,
             vector=_DEFAULT_VECTOR,
             pixels=_DEFAULT_PIXELS,
+            self_play=_SELF_PLAY,
             atari={"stack_padding": "zero"},
         ),
         "reference": Preset(

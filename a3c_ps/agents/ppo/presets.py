@@ -7,7 +7,6 @@ from a3c_ps.interface.actor_critic_settings import (
     DEFAULTS,
     VECTOR_DEFAULTS,
     has_tuned_rollouts,
-    in_self_play,
 )
 from a3c_ps.interface.gym_settings import PUBLISHED
 from a3c_ps.networks.config import COMPACT
@@ -29,8 +28,6 @@ _DEFAULT: dict[str, Any] = DEFAULTS | {
     "updates_per_push": Auto(lambda values: 0 if _is_fresh(values) else 1),
     "adapt_rollouts": Auto(lambda values: has_tuned_rollouts(values) and _is_fresh(values)),
     "standardize_advantages": True,
-    "magnet_cost": in_self_play(0.2, otherwise=0.0),
-    "average_decay": in_self_play(0.995, otherwise=0.99),
 }
 _PIXELS: dict[str, Any] = {
     "t_max": 32,
@@ -46,7 +43,7 @@ _DEFAULT_PIXELS = _PIXELS | {
     "min_envs_per_worker": 4,
     "min_t_max": 32,
     "value_cost": 1.0,
-    "entropy_cost": in_self_play(0.02, otherwise=0.01),
+    "entropy_cost": 0.01,
     "optimizer": "soap",
     "optimizer_epsilon": 1e-8,
     "learning_rate": by_optimizer(soap=2e-3, others=7e-4),
@@ -58,22 +55,33 @@ _DEFAULT_PIXELS = _PIXELS | {
 }
 _DEFAULT_ATARI = {"normalize_rewards": Auto(lambda values: values["reward_scale"] == 1)}
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
-    # Each move calls two networks, the policy and a rival, so games come in larger batches.
-    "envs_per_worker": in_self_play(32, otherwise=DEFAULTS["envs_per_worker"]),
-    "t_max": in_self_play(32, otherwise=128),
-    "min_t_max": in_self_play(32, otherwise=64),
-    # A game's one result is a noisy target, which more and smaller updates would learn by heart.
-    "update_epochs": in_self_play(2, otherwise=_VECTOR_EPOCHS),
-    "batch_size": in_self_play(512, otherwise=256),
-    "gae_lambda": in_self_play(0.7, otherwise=0.95),
-    "dense_activation": in_self_play("relu", otherwise=None),
+    "t_max": 128,
+    "min_t_max": 64,
+    "update_epochs": _VECTOR_EPOCHS,
+    "batch_size": 256,
     "max_update_epochs": Auto(
         lambda values: 2 * _VECTOR_EPOCHS if values["update_epochs"] == _VECTOR_EPOCHS else 0
     ),
     "slow_step_seconds": 0.005,
     "learning_rate": by_optimizer(soap=3e-3, others=1e-3),
-    "entropy_cost": in_self_play(0.02, otherwise=0.003),
+    "entropy_cost": 0.003,
     "target_kl": _target_kl(0.05),
+}
+_SELF_PLAY: dict[str, Any] = {"magnet_cost": 0.2, "average_decay": 0.995, "entropy_cost": 0.02}
+_VECTOR_SELF_PLAY: dict[str, Any] = {
+    # Each move calls two networks, the policy and a rival, so games come in larger batches.
+    "envs_per_worker": 32,
+    "t_max": 32,
+    "min_t_max": 32,
+    # A game's one result is a noisy target, which more and smaller updates would learn by heart.
+    "update_epochs": 2,
+    "batch_size": 512,
+    "gae_lambda": 0.7,
+    "dense_activation": "relu",
+    # Broad play at first meets every position, and sharp play at last makes few blunders.
+    "entropy_schedule": Auto(
+        lambda values: "0:10,0.4:1,1:0.2" if values["max_steps"] else "constant"
+    ),
 }
 _PROGRESSIVE: dict[str, Any] = {
     **PUBLISHED,
@@ -140,7 +148,12 @@ _REFERENCE_ATARI: dict[str, Any] = {"max_episode_steps": 60_000, "eval_stuck_ste
 
 PRESETS = {
     "default": Preset(
-        always=_DEFAULT, vector=_DEFAULT_VECTOR, pixels=_DEFAULT_PIXELS, atari=_DEFAULT_ATARI
+        always=_DEFAULT,
+        vector=_DEFAULT_VECTOR,
+        pixels=_DEFAULT_PIXELS,
+        atari=_DEFAULT_ATARI,
+        self_play=_SELF_PLAY,
+        vector_self_play=_VECTOR_SELF_PLAY,
     ),
     "reference": Preset(always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI),
     # The original trains with A3C, so only its network carries over.

@@ -40,13 +40,12 @@ class Sampler:
         self._goals = Goals(self._env, environment) if self._env else None
         self.replay = Replay(settings.replay_size, spec, discount, knows_futures=relabels)
         borrowed = settings.imitation.samples_in(settings.batch_size)
-        self._sources = [(self.replay, settings.batch_size - borrowed)]
+        self._sources = [(self.replay, settings.batch_size - borrowed, settings.recency)]
         if borrowed:
             rows = fetch_rows(worker, DEMONSTRATIONS, spec, scale)
-            self._sources.append(
-                (Replay(len(rows), spec, discount, knows_futures=relabels), borrowed)
-            )
-            self._sources[-1][0].extend(rows)
+            shown = Replay(len(rows), spec, discount, knows_futures=relabels)
+            shown.extend(rows)
+            self._sources.append((shown, borrowed, 1))
 
     @property
     def is_warm(self) -> bool:
@@ -56,14 +55,13 @@ class Sampler:
     def draw(self, count: int) -> tuple[list[Batch], np.ndarray]:
         """Returns batches, with rewards in the critics' unit, and the noise for their updates."""
         settings, parts = self._settings, []
-        for replay, size in self._sources:
+        for replay, size, recency in self._sources:
             relabelled = round(settings.hindsight_share * size) if self._goals else 0
             if own := size - relabelled:
-                parts.append(
-                    transitions(replay, replay.sample(count * own, self._random), settings.n_steps)
-                )
+                ids = replay.sample(count * own, self._random, recency)
+                parts.append(transitions(replay, ids, settings.n_steps))
             if self._goals and relabelled:
-                ids = replay.sample(count * relabelled, self._random)
+                ids = replay.sample(count * relabelled, self._random, recency)
                 parts.append(in_hindsight(replay, ids, self._goals, self._random))
         whole = Batch._make(
             np.concatenate([each.reshape(count, -1, *each.shape[1:]) for each in arrays], axis=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from a3c_ps.config.aliases import COMMON_ALIASES
-from a3c_ps.config.defaults import EnvKind, Facts, Preset, by_optimizer
+from a3c_ps.config.defaults import EnvKind, Facts, Preset, Values, by_optimizer
 from a3c_ps.config.fields import flags_of, part, setting
 from a3c_ps.config.limits import MAX_SAMPLES, Buffer
 from a3c_ps.envs.config import EnvFacts, EnvSettings
@@ -15,7 +15,6 @@ from a3c_ps.errors import UsageError
 from a3c_ps.interface.gym_settings import GymSettings, MixedDemonstrationSettings
 from a3c_ps.networks.config import COMPACT
 
-_ENVS = 8  # Of all workers together.
 _UNPUSHED_UPDATES, _MOST_UPDATES_PER_PUSH = 16, 8  # The first is of all workers together.
 _DEFAULT: dict[str, Any] = {
     "max_steps": 200_000,
@@ -24,7 +23,8 @@ _DEFAULT: dict[str, Any] = {
     "layer_norm": True,
     "optimizer": "soap",
     "optimizer_epsilon": 1e-8,
-    "soap_momentum": 0.9,
+    # Momentum adds to the delay of other workers' pushes. At 0.9, two learn far later than one.
+    "soap_momentum": 0.5,
     "soap_decay": 0.99,
     "soap_refresh": 40,
     "learning_rate": by_optimizer(soap=3e-3, others=1e-3),
@@ -35,6 +35,12 @@ _DEFAULT: dict[str, Any] = {
 }
 _PIXELS = {"network": COMPACT, "replay_size": 100_000, "batch_size": 128}
 _OF_THE_NETWORK = ("network", "dense_sizes", "dense_activation", "conv_padding", "layer_norm")
+
+
+def _warm_up(values: Values) -> int:
+    """After too few steps, the first way of earning a reward is often the one that stays."""
+    share = (values["max_steps"] or math.inf) / 20
+    return int(min(max(share, 1000), 5000, values["replay_size"] // 2))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,19 +55,28 @@ class SACSettings(GymSettings):
     environment: EnvSettings = part(EnvSettings)
     imitation: MixedDemonstrationSettings = part(MixedDemonstrationSettings)
 
+    # More would make each episode span more updates, so that a bad start is played on for longer.
     envs_per_worker: int = setting(
-        1,
-        f"Environments that each worker steps. auto: its share of {_ENVS}.",
-        auto=lambda values: max(1, _ENVS // values["workers"]),
-        minimum=1,
-        maximum=4096,
+        1, "Environments that each worker steps.", minimum=1, maximum=4096
     )
     steps_per_update: float = setting(
         4.0, "Steps of all environments for each update.", minimum=0.01, maximum=10**6, common=True
     )
     batch_size: int = setting(256, "Samples per update.", minimum=2, maximum=MAX_SAMPLES)
     replay_size: int = setting(1_000_000, "Steps that the replay holds.", minimum=100, common=True)
-    warm_up: int = setting(1000, "Steps of random actions before the first update.", minimum=0)
+    recency: float = setting(
+        3.0,
+        "How much a batch favours new steps. 1: not at all; 3: half are of the newest eighth.",
+        minimum=1,
+        maximum=10,
+    )
+    warm_up: int = setting(
+        1000,
+        "Steps of random actions before the first update. auto: a twentieth of --max_steps, from "
+        "1,000 to 5,000.",
+        auto=_warm_up,
+        minimum=0,
+    )
     discount: float = setting(
         0.99,
         "The discount per step, gamma. With hindsight, the default suits the time limit.",
@@ -69,10 +84,8 @@ class SACSettings(GymSettings):
         below=1,
         common=True,
     )
-    # With 1, Walker2d learns far later. With 3, the costs of old actions teach Ant to end early.
-    n_steps: int = setting(
-        2, "Rewards in a target, before it bootstraps. With hindsight: 1.", minimum=1, maximum=100
-    )
+    # With more, the costs of old actions can teach an agent to end its episodes early.
+    n_steps: int = setting(1, "Rewards in a target, before it bootstraps.", minimum=1, maximum=100)
     target_rate: float = setting(
         0.05, "How far each update moves the target critics, tau.", above=0, maximum=1
     )
@@ -138,10 +151,10 @@ class SACSettings(GymSettings):
         own = flags_of({**facts.found, **given, "env": env}, EnvSettings)
         if given.get("hindsight") == "off" or (goals := check_goals(EnvSettings(**own))).obstacle:
             return facts
-        # A goal is near, and a longer horizon would only add errors. Later steps had another goal.
+        # A goal is near, and a longer horizon would only add errors.
         discount = round(min(max(1 - 2.5 / (goals.time_limit or 100), 0.95), 0.99), 3)
         # Until values tell actions apart, only the entropy keeps the actor from its bounds.
-        found = {"discount": discount, "n_steps": 1, "initial_temperature": 0.05}
+        found = {"discount": discount, "initial_temperature": 0.05}
         return dataclasses.replace(facts, found={**facts.found, **found})
 
     def with_input_files(self, logdir: Path) -> Self:

@@ -95,17 +95,17 @@ def test_a_relabelled_step_is_paid_for_a_goal_that_its_episode_reached_later():
 
 
 @pytest.mark.parametrize(
-    ("flags", "said", "n_steps"),
+    ("flags", "said", "discount"),
     [
-        ({}, "Hindsight is on", 1),
-        ({"env_kwargs": '{"bonus": 3}'}, "compute_reward gives -1 where a step pays 2", 2),
-        ({"observation_keys": "observation,desired_goal"}, "No hindsight", 2),
+        ({}, "Hindsight is on", 0.95),
+        ({"env_kwargs": '{"bonus": 3}'}, "compute_reward gives -1 where a step pays 2", 0.99),
+        ({"observation_keys": "observation,desired_goal"}, "No hindsight", 0.99),
     ],
 )
-def test_hindsight_is_on_only_where_its_rewards_are_the_tasks(flags, said, n_steps):
+def test_hindsight_is_on_only_where_its_rewards_are_the_tasks(flags, said, discount):
     settings = settings_for(REACH, agent="sac", **flags)
     assert said in settings.validate()[0]
-    assert settings.n_steps == n_steps
+    assert settings.discount == discount
 
 
 def test_other_actions_are_refused_and_other_agents_point_here():
