@@ -41,6 +41,7 @@ class Flags(TypedDict, total=False):
     clip_schedule: Text
     clip_value: bool | None
     clip_vloss: bool | None
+    cloning_cost: float | None
     cluster_key: Text
     colour: bool | None
     colours: Text

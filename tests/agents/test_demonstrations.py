@@ -117,15 +117,25 @@ def test_dqn_mixes_them_into_its_batches(tmp_path):
 
 
 @pytest.mark.learns
-@pytest.mark.extended
-def test_sac_learns_from_them_before_its_own_steps_could_teach_it(tmp_path):
+@pytest.mark.parametrize("is_expert", [True, pytest.param(False, marks=pytest.mark.extended)])
+def test_sac_learns_from_their_actions_or_rewards_before_its_own_steps(tmp_path, is_expert):
     random = np.random.default_rng(0)
     shown, actions = random.uniform(10.5, 13.5, 2000), random.uniform(10, 14, 2000)
+    actions = (
+        shown if is_expert else actions
+    )  # An expert's equal rewards teach the critics nothing.
     arrays = matches(2000) | {"observations": shown, "actions": actions}
     path = written(tmp_path, arrays | {"rewards": 1 - abs(shown - actions)})
     flags = {"warm_up": 0, "steps_per_update": 0.03, "envs_per_worker": 1, "discount": 0.0}
     flags |= {"dense_sizes": "32,32", "batch_size": 64, "average_decay": 0.0}
+    flags |= {} if is_expert else {"cloning_cost": 0.0}
     solo = Solo("reachers:Echo", 10, agent="sac", workers=1, demonstrations=path, **flags).train()
     policy = a3c_ps.load_policy(saved(solo, tmp_path / "run"))
     assert reachers.Echo.action_space.contains(policy.act([11]))
     assert [policy.act([x])[0] for x in (11, 12, 13)] == pytest.approx([11, 12, 13], abs=0.4)
+
+
+def test_sacs_cloning_fades_early_in_a_run_of_the_default_length():
+    settings = settings_for("reachers:Echo", agent="sac")
+    assert settings.cloning_cost_after(0) == settings.cloning_cost
+    assert settings.cloning_cost_after(30_000) < settings.initial_temperature

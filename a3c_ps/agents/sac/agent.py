@@ -125,7 +125,10 @@ class SAC(GymAgent[SACSettings]):
                 scheduled, most = worker.scheduled(), settings.updates_per_push(workers)
                 rate = scheduled["learning_rate"] * step_size.factor(0)
                 if updates := min(int(owed), most):
-                    learning = thread.submit(learner.learn, *sampler.draw(updates), rate)
+                    cloning_cost = settings.cloning_cost_after(loaded_at)
+                    learning = thread.submit(
+                        learner.learn, *sampler.draw(updates), rate, cloning_cost
+                    )
                     owed -= updates
                 if owed < most:
                     rows = actor.play(settings.round_length(workers, envs.count), choose)

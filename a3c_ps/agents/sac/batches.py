@@ -18,7 +18,7 @@ _HEADROOM = 1.25  # Values may exceed the largest return so far by this factor.
 
 
 class Batch(NamedTuple):
-    """N transitions."""
+    """N transitions, of which those from demonstrations come last."""
 
     observations: np.ndarray
     actions: np.ndarray

@@ -34,6 +34,7 @@ _DEFAULT: dict[str, Any] = {
     "normalize_rewards": True,
 }
 _PIXELS = {"network": COMPACT, "replay_size": 100_000, "batch_size": 128}
+_CLONING_HALF_LIFE = 1500  # The critics need so many updates however long the run is.
 _OF_THE_NETWORK = ("network", "dense_sizes", "dense_activation", "conv_padding", "layer_norm")
 
 
@@ -120,6 +121,13 @@ class SACSettings(GymSettings):
         above=0,
         maximum=1,
         needs={"hindsight": ("auto",)},
+    )
+    cloning_cost: float = setting(
+        300.0,
+        "The first weight of the actor's squared distance from the demonstrations' actions. It "
+        f"halves every {_CLONING_HALF_LIFE:,} updates.",
+        minimum=0,
+        needs={"demonstrations": (True,)},
     )
     init_from: str = setting(
         "", "A finished SAC run, or a checkpoint's file, to start from.", fixed=True, common=True
@@ -208,6 +216,9 @@ class SACSettings(GymSettings):
 
     def acting(self, greedy: bool) -> Self:
         return dataclasses.replace(self, eval_greedy=greedy)
+
+    def cloning_cost_after(self, updates: int) -> float:
+        return self.cloning_cost * math.pow(0.5, updates / _CLONING_HALF_LIFE)
 
     def updates_per_push(self, workers: int) -> int:
         return min(max(1, _UNPUSHED_UPDATES // workers), _MOST_UPDATES_PER_PUSH)

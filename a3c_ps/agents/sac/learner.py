@@ -35,7 +35,7 @@ class Learner:
         shared = tf.TensorSpec(()), reals, seen  # The learning rate, noise, and observations.
         # XLA makes these no faster: their time goes to products of matrices, where oneDNN wins.
         self._critics_step = Compiled(self._critics_op, *shared, reals, numbers, numbers, seen)
-        self._actor_step = Compiled(self._actor_op, *shared)
+        self._actor_step = Compiled(self._actor_op, *shared, reals, tf.TensorSpec(()))
         self._read = Compiled(lambda: online.weights.flatten(online.weights.trainable))
         self._updates = 0
         self._loaded = self._lagging = np.zeros(0, np.float32)
@@ -56,7 +56,7 @@ class Learner:
         self._target.weights.load(self._lagging)
 
     def learn(
-        self, batches: Sequence[Batch], noise: np.ndarray, rate: float
+        self, batches: Sequence[Batch], noise: np.ndarray, rate: float, cloning_cost: float
     ) -> tuple[np.ndarray, dict[str, float]]:
         """Makes an update from each batch. Returns the [1, size] change, and mean metrics.
 
@@ -68,7 +68,8 @@ class Learner:
                 of_critics.append(self._critics_step(rate, own[0], *batch))
                 self._critics.advance(1)
                 if self._updates % self._settings.actor_every == 0:
-                    of_actor.append(self._actor_step(rate, own[1], batch.observations))
+                    taken = batch.observations, batch.actions
+                    of_actor.append(self._actor_step(rate, own[1], *taken, cloning_cost))
                     self._actor.advance(1)
                 self._updates += 1
             change = as_array(self._read()) - self._loaded
@@ -95,16 +96,27 @@ class Learner:
         explained = 1 - tf.math.divide_no_nan(*variances)
         return tf.stack([loss / 2, tf.reduce_mean(values), explained, norm])
 
-    def _actor_op(self, rate: tf.Tensor, noise: tf.Tensor, observations: tf.Tensor) -> tf.Tensor:
+    def _actor_op(
+        self,
+        rate: tf.Tensor,
+        noise: tf.Tensor,
+        observations: tf.Tensor,
+        taken: tf.Tensor,
+        cloning_cost: tf.Tensor,
+    ) -> tf.Tensor:
         online = self._online
         inputs, log_temperature = (
             online.inputs.normalize(observations),
             online.actor.log_temperature[0],
         )
-        actions, logs = squashed_sample(online.actor.run(inputs), noise)
+        outputs = online.actor.run(inputs)
+        actions, logs = squashed_sample(outputs, noise)
         values = tf.reduce_min(online.values(inputs, actions)[1], axis=0)
         temperature, entropy = tf.stop_gradient(tf.exp(log_temperature)), -tf.reduce_mean(logs)
         loss = -temperature * entropy - tf.reduce_mean(values)
+        if shown := self._settings.imitation.samples_in(self._settings.batch_size):
+            errors = tf.tanh(outputs[-shown:, : self._width]) - taken[-shown:]
+            loss += cloning_cost * tf.reduce_mean(tf.square(errors))
         excess = tf.stop_gradient(entropy / self._width - self._settings.target_entropy)
         self._apply_op(self._actor, online.actor_weights, loss + log_temperature * excess, rate)
         return tf.stack([loss, entropy, temperature])
