@@ -32,7 +32,7 @@ GAMES = (  # A task of `self_play.py`, a key of its rows, and how it is shown.
     ("connect_four_long", "win_rate", "Connect four: wins against a search of depth 2", ".1%"),
     ("tic_tac_toe", "loss_rate", "Tic-tac-toe: losses to exact minimax", ".1%"),
     ("kuhn", "exploitability", "Kuhn poker: exploitability, which is 0.458 at random", ".3f"),
-    ("spread", "mean", "`simple_spread_v3`: each agent's return, which is -26.5 at random", ".1f"),
+    ("spread", "mean", "`simple_spread_v4`: each agent's return, which is -26.5 at random", ".1f"),
     ("speaker", "mean", "`simple_speaker_listener_v4`: return, -15.4 for a deaf script", ".1f"),
 )
 Runs = dict[str, list[dict[str, Any]]]

@@ -3,7 +3,8 @@
     python benchmarks/self_play.py TASK... --out=runs/games
 
 Each result is added to benchmarks/results/games.jsonl as it comes, and one that is there already is
-skipped. The judges play the agent as its evaluations do, from each seat in turn.
+skipped. The judges play the agent as its evaluations do, from each seat in turn. The last
+two tasks need `pip install mpe2`.
 """
 
 import argparse
@@ -107,7 +108,7 @@ TASKS: dict[str, tuple[str, int, Callable[[Path], dict[str, float]]]] = {
     "connect_four_long": ("classic/connect_four-v3", 2_000_000, connect_four),
     "tic_tac_toe": ("classic/tictactoe-v3", 300_000, tic_tac_toe),
     "kuhn": ("games:Kuhn", 300_000, kuhn),
-    "spread": ("mpe/simple_spread-v3", 3_000_000, mean_return),
+    "spread": ("mpe/simple_spread-v4", 3_000_000, mean_return),
     "speaker": ("mpe/simple_speaker_listener-v4", 2_000_000, mean_return),
 }
 

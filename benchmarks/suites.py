@@ -47,11 +47,19 @@ class Suite(NamedTuple):
 _SAC, _MANY = ("--agent=sac",), ("--workers=16",)
 _CHEETAH, _FETCH = ["HalfCheetah-v5"], "gymnasium_robotics:Fetch"
 _MUJOCO = [*_CHEETAH, "Hopper-v5", "Walker2d-v5", "Humanoid-v5"]
+_COUNTS, _GRID = ("--pseudo_counts",), "minigrid:MiniGrid-"
+_ONE_MAZE = "--wrappers=" + ",".join(
+    f"minigrid.wrappers:{name}Wrapper" for name in ("Reseed", "RGBImgPartialObs", "ImgObs")
+)
 SUITES = {
     "classic": Suite(["LunarLander-v3", "CartPole-v1", "Pendulum-v1"], 5, 300_000, 100),
     "mujoco": Suite(_MUJOCO, 3, 10**6, 10),
     "atari": Suite([*(f"{g}NoFrameskip-v4" for g in GAMES.split()), "ALE/Pong-v5"], 1, 500_000, 10),
     "pong": Suite(["PongNoFrameskip-v4"], 3, 2 * 10**6, 10, goal=18, checkpoint_every=15),
+    "maze": Suite([f"{_GRID}MultiRoom-N4-S5-v1"], 3, 150_000, 100, flags=(*_COUNTS, _ONE_MAZE)),
+    "sparse": Suite(
+        ["MountainCar-v0", f"{_GRID}KeyCorridorS3R3-v0"], 3, 500_000, 100, flags=_COUNTS
+    ),
     "cheetah": Suite(["HalfCheetah-v5"], 3, 10**6, 5, goal=3000, checkpoint_every=3),
     "cheetah_sb3": Suite(_CHEETAH, 3, 0, 0, peer=("peer_sb3_cheetah.py", "240")),
     "cheetah_2": Suite(_CHEETAH, 3, 250_000, 10),

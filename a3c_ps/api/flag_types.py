@@ -52,6 +52,7 @@ class Flags(TypedDict, total=False):
     count_bonus: float | None
     count_levels: float | None
     count_offset: float | None
+    count_schedule: Text
     count_size: float | None
     count_sync_steps: float | None
     crop: Text
@@ -86,6 +87,7 @@ class Flags(TypedDict, total=False):
     env_processes: float | None
     envs_per_worker: float | None
     episode_length: float | None
+    episodic_bonus: bool | None
     epochs: float | None
     epsilon: float | None
     epsilon_schedule: Text
@@ -98,6 +100,7 @@ class Flags(TypedDict, total=False):
     eval_process: bool | None
     eval_steps: float | None
     eval_stuck_steps: float | None
+    eval_threshold: float | None
     exploration_initial_eps: float | None
     exploration_offset_std: float | None
     exploration_offset_steps: float | None

@@ -14,6 +14,7 @@ have had anyway changes nothing.
 import copy
 import dataclasses
 import enum
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -58,6 +59,11 @@ class Preset:
             (self.vector_self_play, competes and is_vector),
         )
         return {name: own[name] for own, applies in layers if applies for name in own}
+
+    def each_value(self) -> list[tuple[str, Any]]:
+        """Lists every flag and value that it gives in any environment."""
+        cases = itertools.product(EnvKind, (False, True))
+        return [pair for case in cases for pair in self.values(*case).items()]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,7 +21,7 @@ from a3c_ps.envs.atari import AtariEnv, atari_id, rom_names
 from a3c_ps.envs.attributes import live_attributes, set_attributes
 from a3c_ps.envs.config import EnvSettings
 from a3c_ps.envs.functions import env_function, function_named
-from a3c_ps.envs.games import PlayerEnv, is_game, registered_game
+from a3c_ps.envs.games import PlayerEnv, game_ids, is_game, registered_game
 from a3c_ps.envs.gym_batch import Env, GymBatch, MaskInInfo, RepeatAction
 from a3c_ps.envs.infos import keep_true_score
 from a3c_ps.envs.vector import FirstCopy, Vector
@@ -238,13 +238,15 @@ def _creating(name: str) -> Iterator[None]:
             yield
     except gymnasium.error.UnregisteredEnv:
         module, colon, own = name.rpartition(":")
-        hint = suggest(own, [*gymnasium.registry, *rom_names()], module + colon)
+        games = [known for _, known in game_ids()]
+        hint = suggest(own, [*gymnasium.registry, *rom_names(), *games], module + colon)
         if module:
             raise UsageError(f"--env={name}: {module} registers no such id.{hint}") from None
         raise UsageError(
             f"--env={name} is no gymnasium id and no Atari game.{hint} If a module of yours or a "
-            f"package registers it, name that too: --env=MODULE:{name}. PettingZoo's ids need "
-            "`pip install 'a3c-ps[pettingzoo]'`."
+            f"package registers it, name that too: --env=MODULE:{name}."
+            + " PettingZoo's ids need `pip install 'a3c-ps[pettingzoo]'`."
+            * (not games)
         ) from None
     except UsageError:
         raise

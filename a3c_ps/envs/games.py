@@ -10,7 +10,7 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -39,14 +39,20 @@ def is_game(env: object) -> bool:
 def registered_game(name: str) -> Callable[..., Any] | None:
     """Returns what makes the environment with this PettingZoo id, in its parallel form if any."""
     own = re.sub(r"_v(\d+)$", r"-v\1", name.rpartition(":")[2])
+    for kind, known in game_ids():
+        if own in (known, known.rpartition("/")[2]):
+            return _maker(kind, known)
+    return None
+
+
+def game_ids() -> Iterator[tuple[str, str]]:
+    """Yields the kind and the id of each installed game."""
     for package in ("pettingzoo", "mpe2"):  # Each registers its own when it is imported.
         with contextlib.suppress(ImportError):
             importlib.import_module(package)
             for kind in ("parallel", "aec"):
-                for known in getattr(sys.modules["pettingzoo"], f"{kind}_registry"):
-                    if own in (known, known.rpartition("/")[2]):
-                        return _maker(kind, known)
-    return None
+                registry = getattr(sys.modules["pettingzoo"], f"{kind}_registry")
+                yield from ((kind, known) for known in registry)
 
 
 @functools.cache

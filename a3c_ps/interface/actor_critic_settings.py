@@ -9,7 +9,6 @@ from a3c_ps.config import syntax
 from a3c_ps.config.defaults import Auto, EnvKind, Values
 from a3c_ps.config.fields import Checked, part, setting
 from a3c_ps.config.schedules import schedule_points
-from a3c_ps.envs.config import EnvFacts
 from a3c_ps.errors import UsageError
 from a3c_ps.interface.extra_loss import loss_function
 from a3c_ps.interface.gym_settings import DemonstrationSettings, GymSettings
@@ -31,6 +30,9 @@ DEFAULTS: dict[str, Any] = {
     "full_rate_workers": 4,
     "learning_rate_schedule": "0:1,1:0.1",
     "rewind_schedules": True,
+    "count_bonus": 0.02,
+    "count_schedule": "0:1,0.4:1,0.8:0",
+    "episodic_bonus": True,
 }
 VECTOR_DEFAULTS: dict[str, Any] = {
     "shared_torso": False,
@@ -47,9 +49,27 @@ VECTOR_DEFAULTS: dict[str, Any] = {
 class CountSettings(Checked):
     """The pseudo-count bonus (`a3c` and `ppo`)."""
 
-    pseudo_counts: bool = setting(False, "Reward frames that have rarely been seen.")
+    pseudo_counts: bool = setting(False, "Reward observations that have rarely been seen.")
     count_bonus: float = setting(
-        0.05, "The bonus is this over sqrt(count + offset).", minimum=0, needs=_COUNTS
+        0.05,
+        "The bonus is this over sqrt(count + offset), before its schedule.",
+        minimum=0,
+        live=True,
+        schedule="count_schedule",
+        needs=_COUNTS,
+    )
+    count_schedule: str = setting(
+        "constant",
+        "Factors over the run, as for the learning rate.",
+        syntax=schedule_points,
+        live=True,
+        needs=_COUNTS,
+    )
+    episodic_bonus: bool = setting(
+        False,
+        "Pay only for an episode's first visit to an observation, and scale the bonus so that "
+        "--count_bonus is its usual size, in the unit of learnt rewards.",
+        needs=_COUNTS,
     )
     count_offset: float = setting(0.01, "That offset.", above=0, needs=_COUNTS)
     count_size: int = setting(
@@ -61,7 +81,12 @@ class CountSettings(Checked):
         needs=_COUNTS,
     )
     count_levels: int = setting(
-        256, "Their grey levels.", minimum=2, maximum=256, fixed=True, needs=_COUNTS
+        256,
+        "The levels of a pixel or a feature.",
+        minimum=2,
+        maximum=256,
+        fixed=True,
+        needs=_COUNTS,
     )
     count_sync_steps: int = setting(
         4096, "A worker's steps between exchanges with the shared table.", minimum=1, needs=_COUNTS
@@ -169,6 +194,14 @@ class ActorCriticSettings(ProgressiveSettings, GymSettings):
         "Evaluate the likeliest action, not a sampled one. auto: for continuous actions.",
         auto=lambda values: values.facts.has_continuous_actions,
     )
+    eval_threshold: float = setting(
+        0.0,
+        "Evaluations and exports never sample a choice with under this share of the likeliest "
+        "one's probability. auto: 0.1 where agents compete.",
+        auto=lambda values: 0.1 * values.facts.competes,
+        minimum=0,
+        maximum=1,
+    )
     eval_epsilon: float = setting(
         0.0, "The chance of a random action in evaluation.", minimum=0, maximum=1
     )
@@ -252,12 +285,13 @@ class ActorCriticSettings(ProgressiveSettings, GymSettings):
     def env_count(self) -> int:
         return self.rollout_shape(self.run.workers)[1] * self.run.workers
 
+    def scheduled(self, progress: float) -> dict[str, float]:
+        values = super().scheduled(progress)
+        return {k: v for k, v in values.items() if k != "count_bonus" or self.counts.pseudo_counts}
+
+    def acts_on_average(self) -> bool:
+        """Tells whether evaluations and exports use the moving average of the weights."""
+        return False
+
     def acting(self, greedy: bool) -> Self:
         return dataclasses.replace(self, eval_greedy=greedy, eval_epsilon=0.0)
-
-    def check_environment(self, facts: EnvFacts) -> None:
-        if self.counts.pseudo_counts and not facts.is_image:
-            raise UsageError(
-                f"--pseudo_counts needs images, and {self.environment.env} has none. "
-                "Use --nopseudo_counts."
-            )

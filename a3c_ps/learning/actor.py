@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -89,7 +90,9 @@ class Actor:
         self._rewards = RewardMonitor(settings.environment)
         self._inputs = RunningInputs(settings, envs.spec, worker)
         self._scale = RewardScale(settings, worker, settings.discount)
-        self._bonus = CountBonus(settings.counts, worker) if settings.counts.pseudo_counts else None
+        self._bonus = None
+        if settings.counts.pseudo_counts:
+            self._bonus = CountBonus(settings.counts, envs.spec, worker)
         self._rollouts = 0
         self._is_slow = False
         _, self._asked_for = settings.rollout_shape(worker.live_workers)
@@ -163,6 +166,16 @@ class Actor:
             self._state = np.where(step.restarts[:, None], np.float32(0), state)
         return _Move(seen, outputs, actions, values, importance, step, final_values, seconds)
 
+    def _bonuses(self, steps: Sequence[Step]) -> tuple[np.ndarray | int, np.ndarray | int]:
+        """Returns what to add to the rewards before they are scaled, and after."""
+        if not self._bonus:
+            return 0, 0
+        frames = np.array([each.observations[:, -1] for each in steps])
+        restarts = np.array([each.restarts for each in steps])
+        bonuses = self._bonus(frames, restarts, self._policy.model.columns[""].normalize)
+        self._worker.record_metrics({"exploration_bonus": bonuses.mean()})
+        return (0, bonuses) if self._settings.counts.episodic_bonus else (bonuses, 0)
+
     def _rollout(
         self, moves: list[_Move], first_state: np.ndarray, policy: Policy | NumpyMlp
     ) -> Rollout:
@@ -181,19 +194,15 @@ class Actor:
         if step.truncated.any():
             next_values[step.truncated] = np.concatenate([v for v in final_values if v is not None])
         terminal, rewards = step.terminal(environment), step.clipped_rewards(environment)
-        if self._bonus:  # Where an episode ended, the frame is the next episode's.
-            pictures = (self._envs.spec.first_image(each.observations[:, -1]) for each in steps)
-            bonuses = np.where(step.restarts, 0, list(map(self._bonus, pictures)))
-            self._worker.record_metrics({"count_bonus": bonuses.mean()})
-            rewards = rewards + bonuses
         played = step.rewards.ravel() if step.idle is None else step.rewards[~step.idle]
         self._worker.record_metrics(self._rewards.add([played]))
         was_blank = self._inputs.is_blank
         self._inputs.observe(observations)
         if was_blank:  # A new policy is near uniform whatever it sees, so it can learn from this.
             self._policy.weights.write(self._inputs.new_weights())
-        self._scale.observe(rewards, terminal | step.restarts, step.idle)
-        rewards = self._scale(rewards).astype(np.float32)
+        before, after = self._bonuses(steps)
+        self._scale.observe(rewards + before, terminal | step.restarts, step.idle)
+        rewards = (self._scale(rewards + before) + after).astype(np.float32)
         importance = np.array(weights, np.float32) if self._offsets else np.ones_like(values)
         if step.idle is not None:  # Such a step earns just its value, and so teaches nothing.
             rewards, terminal = np.where(step.idle, values, rewards), terminal | step.idle

@@ -1,5 +1,6 @@
 """The off-policy agents' actor, and the way of its steps into every worker's replay."""
 
+import collections
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,7 @@ from a3c_ps.learning.rewards import RewardScale
 from a3c_ps.ps.log import Log
 
 REPLAY = "replay"  # The name of its log.
+_RECENT_EPISODES = 5
 _WORKER_BIT = 48  # A key's higher bits name its worker.
 
 # Returns actions for observations, given which of them begin a return.
@@ -36,6 +38,7 @@ class ReplayActor:
         self._settings, self._envs, self._worker = settings.environment, envs, worker
         self._inputs, self._scale, self._ends_returns = inputs, scale, ends_returns
         self._tracker = EpisodeTracker(envs.count)
+        self.scores = collections.deque[float](maxlen=_RECENT_EPISODES)
         self._rewards = RewardMonitor(settings.environment)
         self._observations = envs.reset(worker.random)
         self._is_first = np.ones(envs.count, bool)
@@ -51,7 +54,9 @@ class ReplayActor:
         for _ in range(length):
             actions = choose(self._observations, self._is_first)
             step = self._envs.step(actions)
-            self._worker.record_steps(step.taken, self._tracker.add(step).values())
+            episodes = self._tracker.add(step).values()
+            self._worker.record_steps(step.taken, episodes)
+            self.scores.extend(each.score for each in episodes)
             seen.append(self._observations)
             steps.append(step)
             self._add(actions, step)

@@ -122,6 +122,11 @@ def team_prefix(team: int) -> str:
     return f"team_{team}/"
 
 
+def averages_of(group: str) -> str:
+    """Returns the prefix of the moving average of a group's weights."""
+    return f"averages/{group}/"
+
+
 def team_tensors(team: int, tensors: Mapping[str, np.ndarray]) -> Tensors:
     """Returns a team's tensors as a run of one agent would name them."""
     parts = ((name.partition("/"), value) for name, value in tensors.items())
@@ -199,7 +204,7 @@ def _slots(name: str, group: Group) -> dict[str, float]:
 
 
 def _averages(name: str, group: Group) -> list[str]:
-    return [] if group.average_decay is None else [f"averages/{name}/"]
+    return [] if group.average_decay is None else [averages_of(name)]
 
 
 def _updates_name(name: str, group: Group) -> str:

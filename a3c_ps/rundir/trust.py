@@ -178,8 +178,7 @@ def _names_in(settings: AgentSettings) -> set[_Name]:
     # What its class names is trusted with the class.
     defaults = {field.default for field in fields_of(type(settings)).values()}
     for preset in settings.presets.values():
-        parts = preset.always, preset.vector, preset.pixels, preset.atari
-        defaults |= {preset.env, *(value for part in parts for value in part.values())}
+        defaults |= {value for _, value in preset.each_value()}
     return {name for name in names if name.flag == "agent" or name.value not in defaults}
 
 

@@ -8,6 +8,7 @@ from inprocess import Solo, saved, settings_for
 from small_dqn import trained
 
 import a3c_ps
+from a3c_ps.agents.sac.cloning import are_better
 from a3c_ps.envs.demonstrations import read_demonstrations
 from a3c_ps.errors import UsageError
 
@@ -121,18 +122,25 @@ def test_dqn_mixes_them_into_its_batches(tmp_path):
 def test_sac_learns_from_their_actions_or_rewards_before_its_own_steps(tmp_path, is_expert):
     random = np.random.default_rng(0)
     shown, actions = random.uniform(10.5, 13.5, 2000), random.uniform(10, 14, 2000)
-    actions = (
-        shown if is_expert else actions
-    )  # An expert's equal rewards teach the critics nothing.
-    arrays = matches(2000) | {"observations": shown, "actions": actions}
+    if is_expert:  # Its equal rewards teach the critics nothing.
+        actions = shown
+    ends = np.arange(2000) % 5 == 4
+    arrays = matches(2000) | {"observations": shown, "actions": actions, "terminations": ends}
     path = written(tmp_path, arrays | {"rewards": 1 - abs(shown - actions)})
-    flags = {"warm_up": 0, "steps_per_update": 0.03, "envs_per_worker": 1, "discount": 0.0}
+    flags = {"warm_up": 0, "steps_per_update": 0.06, "envs_per_worker": 1, "discount": 0.0}
     flags |= {"dense_sizes": "32,32", "batch_size": 64, "average_decay": 0.0}
-    flags |= {} if is_expert else {"cloning_cost": 0.0}
-    solo = Solo("reachers:Echo", 10, agent="sac", workers=1, demonstrations=path, **flags).train()
+    solo = Solo("reachers:Echo", 25, agent="sac", workers=1, demonstrations=path, **flags).train()
     policy = a3c_ps.load_policy(saved(solo, tmp_path / "run"))
     assert reachers.Echo.action_space.contains(policy.act([11]))
     assert [policy.act([x])[0] for x in (11, 12, 13)] == pytest.approx([11, 12, 13], abs=0.4)
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1e-6, 0), (1e3, -1e6)])
+def test_sac_is_held_to_them_only_while_they_are_clearly_better(unit, origin):
+    shown = [origin + unit * score for score in (0, 0, 1)]
+    assert are_better(shown, []) and are_better(shown, [origin])
+    assert not are_better(shown, shown) and not are_better(shown, [origin + unit])
+    assert not are_better([], [])
 
 
 def test_sacs_cloning_fades_early_in_a_run_of_the_default_length():

@@ -81,6 +81,7 @@ def test_sides_hold_for_any_unit_and_origin():
         ("games:Kuhn", {"lstm": True}, "--lstm is not for"),
         ("games:Kuhn", {"target_score": 5.0}, "share of wins"),
         ("games:Roles", {"opponents": "pool"}, "gain and lose together"),
+        ("classic/tictactoe-v2", {}, "Did you mean classic/tictactoe-v3"),
         ("CartPole-v1", {"opponents": "pool"}, "are for games"),
     ],
 )
@@ -122,6 +123,20 @@ def test_self_play_learns_nim_and_beats_an_untrained_run(tmp_path):
     policy = a3c_ps.load_policy(run, agent="first", greedy=True)
     mask = {"action_mask": np.ones(3, np.int8)}
     assert [policy.act(np.eye(10)[stones], mask) for stones in (5, 6, 7)] == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_rival_meets_the_average_policy_without_its_unlikely_moves(tmp_path):
+    solo = Solo("games:Nim", agent="ppo")
+    tensors = solo.store.read()
+    (bias,) = (n for n, v in tensors.items() if n.startswith("averages/") and v.shape == (3,))
+    solo.store.write(tensors | {bias: np.log(np.float32([0.6, 0.36, 0.04]))})
+    run, seen, mask = saved(solo, tmp_path / "run"), np.eye(10, dtype="f")[5], np.ones(3, np.int8)
+    outputs = a3c_ps.load_policy(run, agent="first").outputs(seen, {"action_mask": mask})
+    assert outputs["probabilities"] == pytest.approx([0.625, 0.375, 0], abs=0.01)
+    model = tf.saved_model.load(a3c_ps.export(run, agent="first"))
+    exported = model.act(observations=seen[None, None], action_mask=mask[None].astype("f"))
+    np.testing.assert_allclose(exported["logits"][0], outputs["logits"], atol=1e-4)
 
 
 def test_uniform_play_has_kuhn_pokers_known_exploitability():

@@ -16,7 +16,6 @@ from a3c_ps.rundir.folder import RunConfig
         (["launch", "--env=breakot"], "Did you mean breakout"),
         (["launch", "--env=no_module:Env-v0"], "no_module"),
         (["launch", "--env=guests:FourValues-v0"], "old gym"),
-        (["train", "--env=CartPole-v1", "--pseudo_counts"], "needs images"),
         (["train", "--agent=ppo", "--lstm", "--sampling=window"], "needs --sampling=rollout"),
         (["launch", "--wokers=2"], "Did you mean --workers"),
         (["launch", "--agent=a2c"], "sac or a3c"),

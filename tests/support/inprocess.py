@@ -78,7 +78,7 @@ class Solo:
         return np.mean([episode.score for episode in self.episodes[-episodes:]])
 
     def scheduled(self):
-        return self.settings.scheduled(self.steps / self.limit)
+        return self.settings.scheduled(self.steps / (self.limit or 1))
 
     def keep_going(self):
         return self.steps < self.limit

@@ -63,7 +63,7 @@ class ActorCriticAgent(GymAgent[SettingsT]):
 
     def layout(self) -> Layout:
         tables = (
-            {COUNTS: counts_shape(self.settings.counts)}
+            {COUNTS: counts_shape(self.settings.counts, self.spec)}
             if self.settings.counts.pseudo_counts
             else {}
         )

@@ -106,7 +106,8 @@ class PPOSettings(ActorCriticSettings):
     trust_delta: float = setting(1.0, "The trust region's size.", minimum=0, needs=_TRUST)
     magnet_cost: float = setting(
         0.0,
-        "The weight of the KL divergence from that average, which damps self-play's circles.",
+        "The weight of the KL divergence from that average, which damps self-play's circles. "
+        "Evaluations and exports then use the average.",
         minimum=0,
     )
     average_decay: float = setting(0.99, "That average's decay per update.", minimum=0, maximum=1)
@@ -151,6 +152,9 @@ class PPOSettings(ActorCriticSettings):
 
     def keeps_average(self) -> bool:
         return self.trust_region or self.magnet_cost > 0
+
+    def acts_on_average(self) -> bool:
+        return self.magnet_cost > 0  # The newest policy circles around it.
 
     def epochs(self, workers: float) -> int:
         """Returns the epochs over a rollout, when so many workers are live."""

@@ -50,8 +50,6 @@ _DEFAULT_PIXELS = _PIXELS | {
     "soap_momentum": 0.5,
     "soap_decay": 0.99,
     "target_kl": _target_kl(0.08),
-    # Rewards are normalised, so a small bonus leads until the first reward, and then yields.
-    "count_bonus": 0.005,
 }
 _DEFAULT_ATARI = {"normalize_rewards": Auto(lambda values: values["reward_scale"] == 1)}
 _DEFAULT_VECTOR = VECTOR_DEFAULTS | {
@@ -80,7 +78,7 @@ _VECTOR_SELF_PLAY: dict[str, Any] = {
     "dense_activation": "relu",
     # Broad play at first meets every position, and sharp play at last makes few blunders.
     "entropy_schedule": Auto(
-        lambda values: "0:10,0.4:1,1:0.2" if values["max_steps"] else "constant"
+        lambda values: "0:10,0.5:1,1:0.5" if values["max_steps"] else "constant"
     ),
 }
 _PROGRESSIVE: dict[str, Any] = {

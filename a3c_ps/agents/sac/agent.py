@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from a3c_ps.agents.base.gym import GymAgent
 from a3c_ps.agents.sac.batches import Sampler
+from a3c_ps.agents.sac.cloning import are_better, clone_actor
 from a3c_ps.agents.sac.config import SACSettings
 from a3c_ps.agents.sac.learner import Learner
 from a3c_ps.agents.sac.networks import Networks
@@ -33,6 +34,7 @@ from a3c_ps.ps.layout import (
     Layout,
     Sums,
     Tensors,
+    averages_of,
     prefixed,
     under,
     weights_of,
@@ -72,10 +74,14 @@ class SAC(GymAgent[SACSettings]):
     def first_tensors(self, random: np.random.Generator) -> Tensors:
         if self.settings.init_from:
             return self._inherited_tensors()
-        weights = Networks(self.settings, self.spec, random).weights
+        networks = Networks(self.settings, self.spec, random)
+        weights = networks.weights
+        measured = measured_tensors(self.settings, weights, random, shown=self._shown)
+        if self._shown and self.settings.cloning_cost:
+            weights.write(under(CONSTANTS, measured))
+            clone_actor(networks, self.spec, self._shown, random)
         values = weights.read()
         learnt = {name: values[name] for name in weights.shapes(trainable=True)}
-        measured = measured_tensors(self.settings, weights, random, shown=self._shown)
         return measured | prefixed(weights_of(POLICY), learnt)
 
     def _inherited_tensors(self) -> Tensors:
@@ -125,7 +131,8 @@ class SAC(GymAgent[SACSettings]):
                 scheduled, most = worker.scheduled(), settings.updates_per_push(workers)
                 rate = scheduled["learning_rate"] * step_size.factor(0)
                 if updates := min(int(owed), most):
-                    cloning_cost = settings.cloning_cost_after(loaded_at)
+                    is_behind = are_better(sampler.shown_scores, actor.scores)
+                    cloning_cost = is_behind * settings.cloning_cost_after(loaded_at)
                     learning = thread.submit(
                         learner.learn, *sampler.draw(updates), rate, cloning_cost
                     )
@@ -157,7 +164,7 @@ class SACPolicy(InferencePolicy):
         self._networks, self._greedy = networks, greedy
 
     def load(self, tensors: Tensors) -> None:
-        weights = under(weights_of(POLICY), tensors) | under(f"averages/{POLICY}/", tensors)
+        weights = under(weights_of(POLICY), tensors) | under(averages_of(POLICY), tensors)
         self._networks.weights.write(weights | under(CONSTANTS, tensors))
 
     def act(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from a3c_ps.agents.sac.batches import Batch
+from a3c_ps.agents.sac.cloning import cloning_loss
 from a3c_ps.agents.sac.config import SACSettings
 from a3c_ps.agents.sac.networks import Networks
 from a3c_ps.envs.spec import EnvSpec
@@ -115,8 +116,8 @@ class Learner:
         temperature, entropy = tf.stop_gradient(tf.exp(log_temperature)), -tf.reduce_mean(logs)
         loss = -temperature * entropy - tf.reduce_mean(values)
         if shown := self._settings.imitation.samples_in(self._settings.batch_size):
-            errors = tf.tanh(outputs[-shown:, : self._width]) - taken[-shown:]
-            loss += cloning_cost * tf.reduce_mean(tf.square(errors))
+            loss += cloning_cost * cloning_loss(outputs[-shown:], taken[-shown:])
+            loss /= 1 + cloning_cost  # Else the optimizer would go on expecting huge gradients.
         excess = tf.stop_gradient(entropy / self._width - self._settings.target_entropy)
         self._apply_op(self._actor, online.actor_weights, loss + log_temperature * excess, rate)
         return tf.stack([loss, entropy, temperature])
