@@ -48,7 +48,7 @@ class ReplayActor:
         self._rows: list[np.ndarray] = []
         self._begin(self._is_first)
 
-    def play(self, length: int, choose: Choose) -> np.ndarray:
+    def play(self, length: int, choose: Choose, measures_inputs: bool = True) -> np.ndarray:
         """Plays `length` steps, and returns their rows."""
         seen, steps = [], []
         for _ in range(length):
@@ -63,7 +63,8 @@ class ReplayActor:
         step = Step.joined(steps)
         played = step.rewards.ravel() if step.idle is None else step.rewards[~step.idle]
         self._worker.record_metrics(self._rewards.add([played]))
-        self._inputs.observe(np.array(seen))
+        if measures_inputs:
+            self._inputs.observe(np.array(seen))
         ends = step.terminal(self._settings) | (step.restarts & self._ends_returns)
         self._scale.observe(step.clipped_rewards(self._settings), ends, step.idle)
         rows, self._rows = np.concatenate(self._rows, dtype=self._type), []

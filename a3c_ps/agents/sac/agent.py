@@ -130,15 +130,17 @@ class SAC(GymAgent[SACSettings]):
                 constants, loaded_at, workers = {}, worker.updates, worker.live_workers
                 scheduled, most = worker.scheduled(), settings.updates_per_push(workers)
                 rate = scheduled["learning_rate"] * step_size.factor(0)
+                is_behind = are_better(sampler.shown_scores, actor.scores)
                 if updates := min(int(owed), most):
-                    is_behind = are_better(sampler.shown_scores, actor.scores)
                     cloning_cost = is_behind * settings.cloning_cost_after(loaded_at)
                     learning = thread.submit(
                         learner.learn, *sampler.draw(updates), rate, cloning_cost
                     )
                     owed -= updates
                 if owed < most:
-                    rows = actor.play(settings.round_length(workers, envs.count), choose)
+                    # A clone's falls would widen the input statistics, and so blur it further.
+                    length = settings.round_length(workers, envs.count)
+                    rows = actor.play(length, choose, measures_inputs=not is_behind)
                     shared.add(rows)
                     owed += sampler.is_warm * rows["acted"].sum() / settings.steps_per_update
                 if updates:

@@ -125,7 +125,7 @@ class SACSettings(GymSettings):
     cloning_cost: float = setting(
         300.0,
         "The first weight of the actor's squared distance from the demonstrations' actions. It "
-        f"halves every {_CLONING_HALF_LIFE:,} updates.",
+        f"halves every {_CLONING_HALF_LIFE:,} updates, and counts only while they score better.",
         minimum=0,
         needs={"demonstrations": (True,)},
     )
