@@ -32,6 +32,7 @@ GAMES = (  # A task of `self_play.py`, a key of its rows, and how it is shown.
     ("connect_four_long", "win_rate", "Connect four: wins against a search of depth 2", ".1%"),
     ("tic_tac_toe", "loss_rate", "Tic-tac-toe: losses to exact minimax", ".1%"),
     ("kuhn", "exploitability", "Kuhn poker: exploitability, which is 0.458 at random", ".3f"),
+    ("kuhn_long", "exploitability", "The same, in a run of the default length", ".3f"),
     ("spread", "mean", "`simple_spread_v4`: each agent's return, which is -26.5 at random", ".1f"),
     ("speaker", "mean", "`simple_speaker_listener_v4`: return, -15.4 for a deaf script", ".1f"),
 )
@@ -156,6 +157,21 @@ def games_table() -> str:
     return table("Game and measure | Steps | By seed", rows)
 
 
+def counts_table() -> str:
+    def successes(run: dict[str, Any]) -> str:
+        worst = -200 if run["env"] == "MountainCar-v0" else 0
+        return f"{np.mean(np.greater(run['scores'], worst)):.0%}"
+
+    plain, rows = runs_of("maze_plain", "sparse_plain", "classic"), []
+    for suite in ("maze", "sparse", "dense"):
+        shown = (lambda run: f"{run['mean']:.0f}") if suite == "dense" else successes
+        for env, own in runs_of(suite).items():
+            cells = ("; ".join(map(shown, each)) or "not run" for each in (own, plain.get(env, [])))
+            name = env.removeprefix("minigrid:")
+            rows.append([f"`{suite}`", f"`{name}`", f"{SUITES[suite].steps:,}", *cells])
+    return table("Suite | Task | Steps | With the bonus, by seed | Without", rows)
+
+
 def workers_table() -> str:
     lander = runs_of("classic")["LunarLander-v3"]
     rows = [
@@ -226,6 +242,7 @@ def main() -> None:
     )
     fill(PAGE.with_name("demonstrations.md"), {"shown": shown_table()})
     fill(PAGE.with_name("games.md"), {"games": games_table()})
+    fill(PAGE.with_name("benchmarks.md"), {"counts": counts_table()})
     draw(runs_of("sac"), PAGE.with_name("sac.png"), is_off_policy=True)
     for name, runs in (("control", control), ("atari", atari), ("pong", runs_of("pong"))):
         if runs:

@@ -108,6 +108,7 @@ TASKS: dict[str, tuple[str, int, Callable[[Path], dict[str, float]]]] = {
     "connect_four_long": ("classic/connect_four-v3", 2_000_000, connect_four),
     "tic_tac_toe": ("classic/tictactoe-v3", 300_000, tic_tac_toe),
     "kuhn": ("games:Kuhn", 300_000, kuhn),
+    "kuhn_long": ("games:Kuhn", 500_000, kuhn),  # The default length.
     "spread": ("mpe/simple_spread-v4", 3_000_000, mean_return),
     "speaker": ("mpe/simple_speaker_listener-v4", 2_000_000, mean_return),
 }

@@ -47,7 +47,8 @@ class Suite(NamedTuple):
 _SAC, _MANY = ("--agent=sac",), ("--workers=16",)
 _CHEETAH, _FETCH = ["HalfCheetah-v5"], "gymnasium_robotics:Fetch"
 _MUJOCO = [*_CHEETAH, "Hopper-v5", "Walker2d-v5", "Humanoid-v5"]
-_COUNTS, _GRID = ("--pseudo_counts",), "minigrid:MiniGrid-"
+_COUNTS, _MAZE = ("--pseudo_counts",), "minigrid:MiniGrid-MultiRoom-N4-S5-v1"
+_SPARSE = ["MountainCar-v0", "minigrid:MiniGrid-KeyCorridorS3R2-v0"]
 _ONE_MAZE = "--wrappers=" + ",".join(
     f"minigrid.wrappers:{name}Wrapper" for name in ("Reseed", "RGBImgPartialObs", "ImgObs")
 )
@@ -56,10 +57,11 @@ SUITES = {
     "mujoco": Suite(_MUJOCO, 3, 10**6, 10),
     "atari": Suite([*(f"{g}NoFrameskip-v4" for g in GAMES.split()), "ALE/Pong-v5"], 1, 500_000, 10),
     "pong": Suite(["PongNoFrameskip-v4"], 3, 2 * 10**6, 10, goal=18, checkpoint_every=15),
-    "maze": Suite([f"{_GRID}MultiRoom-N4-S5-v1"], 3, 150_000, 100, flags=(*_COUNTS, _ONE_MAZE)),
-    "sparse": Suite(
-        ["MountainCar-v0", f"{_GRID}KeyCorridorS3R3-v0"], 3, 500_000, 100, flags=_COUNTS
-    ),
+    "maze": Suite([_MAZE], 3, 150_000, 100, flags=(*_COUNTS, _ONE_MAZE)),
+    "maze_plain": Suite([_MAZE], 3, 150_000, 100, flags=(_ONE_MAZE,)),
+    "sparse": Suite(_SPARSE, 3, 150_000, 100, flags=_COUNTS),
+    "sparse_plain": Suite(_SPARSE, 3, 150_000, 100),
+    "dense": Suite(["LunarLander-v3"], 3, 300_000, 100, flags=_COUNTS),
     "cheetah": Suite(["HalfCheetah-v5"], 3, 10**6, 5, goal=3000, checkpoint_every=3),
     "cheetah_sb3": Suite(_CHEETAH, 3, 0, 0, peer=("peer_sb3_cheetah.py", "240")),
     "cheetah_2": Suite(_CHEETAH, 3, 250_000, 10),
