@@ -47,8 +47,11 @@ class Preset:
     # On top of all those, if agents compete.
     self_play: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     vector_self_play: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    vector_teams: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # If they do not.
 
-    def values(self, kind: EnvKind, competes: bool = False) -> dict[str, Any]:
+    def values(
+        self, kind: EnvKind, is_game: bool = False, competes: bool = False
+    ) -> dict[str, Any]:
         is_vector = kind is EnvKind.VECTOR
         layers = (
             ({"env": self.env}, self.env),
@@ -57,12 +60,13 @@ class Preset:
             (self.atari, kind is EnvKind.ATARI),
             (self.self_play, competes),
             (self.vector_self_play, competes and is_vector),
+            (self.vector_teams, is_game and not competes and is_vector),
         )
         return {name: own[name] for own, applies in layers if applies for name in own}
 
     def each_value(self) -> list[tuple[str, Any]]:
         """Lists every flag and value that it gives in any environment."""
-        cases = itertools.product(EnvKind, (False, True))
+        cases = itertools.product(EnvKind, (False, True), (False, True))
         return [pair for case in cases for pair in self.values(*case).items()]
 
 
@@ -93,7 +97,7 @@ class Values:
     ) -> None:
         self.facts = facts
         self._typed = typed
-        own = preset.values(facts.kind, facts.competes)
+        own = preset.values(facts.kind, facts.is_game, facts.competes)
         self._defaults = {**declared, **facts.found, **own, **facts.inherited}
 
     def __getitem__(self, name: str) -> Any:

@@ -68,3 +68,13 @@ def test_pseudo_counts_survive_many_pixels_and_frames():
     rare = np.zeros((1, 1764), int)
     rare[0, 0] = 1
     assert PixelCounts(table).observe(rare) == pytest.approx([1000], rel=1e-4)
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize(
+    ("agent", "keywords"), [("ppo", "unit=1e-6,origin=5"), ("a3c", "unit=1000")]
+)
+def test_the_bonus_leads_to_a_reward_that_chance_never_finds(agent, keywords):
+    flags = {"agent": agent, "env_kwargs": keywords, "pseudo_counts": True, "workers": 1}
+    solo = Solo("reachers:Corridor", 16_000, **flags).train()
+    assert np.mean([episode.score > 0 for episode in solo.episodes[-20:]]) >= 0.9

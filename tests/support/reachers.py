@@ -80,3 +80,26 @@ class Reach(gymnasium.Env):
 
 
 gymnasium.register("Reach-v0", "reachers:Reach", max_episode_steps=10)
+
+
+class Corridor(gymnasium.Env):
+    """Pays only at its far end, 20 cells away. One action waits, and one leads back to the start."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, unit=1, origin=0):
+        self.unit, self.origin = unit, origin
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.time = 0
+        return self.show(), {}
+
+    def show(self):
+        return np.array([self.origin + self.unit * self.place], np.float64)
+
+    def step(self, action):
+        self.place, self.time = (0, self.place, self.place + 1)[action], self.time + 1
+        is_there = self.place == 20
+        return self.show(), self.unit * is_there, is_there, self.time == 40, {}

@@ -81,6 +81,15 @@ _VECTOR_SELF_PLAY: dict[str, Any] = {
         lambda values: "0:10,0.5:1,1:0.5" if values["max_steps"] else "constant"
     ),
 }
+_VECTOR_TEAMS: dict[str, Any] = {
+    # The others' actions add noise to every return, so targets are short, and lean on the critic.
+    "discount": 0.97,
+    "gae_lambda": 0.7,
+    "update_epochs": 3,
+    "batch_size": 512,
+    "dense_sizes": "128,128",
+    "dense_activation": "relu",
+}
 _PROGRESSIVE: dict[str, Any] = {
     **PUBLISHED,
     **PROGRESSIVE_NETWORK,
@@ -152,6 +161,7 @@ PRESETS = {
         atari=_DEFAULT_ATARI,
         self_play=_SELF_PLAY,
         vector_self_play=_VECTOR_SELF_PLAY,
+        vector_teams=_VECTOR_TEAMS,
     ),
     "reference": Preset(always=_REFERENCE, pixels=_REFERENCE_PIXELS, atari=_REFERENCE_ATARI),
     # The original trains with A3C, so only its network carries over.
