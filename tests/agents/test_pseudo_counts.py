@@ -72,7 +72,7 @@ def test_pseudo_counts_survive_many_pixels_and_frames():
 
 @pytest.mark.learns
 @pytest.mark.parametrize(
-    ("agent", "keywords"), [("ppo", "unit=1e-6,origin=5"), ("a3c", "unit=1000")]
+    ("agent", "keywords"), [("ppo", '{"unit": 1e-6, "origin": 5}'), ("a3c", '{"unit": 1000}')]
 )
 def test_the_bonus_leads_to_a_reward_that_chance_never_finds(agent, keywords):
     flags = {"agent": agent, "env_kwargs": keywords, "pseudo_counts": True, "workers": 1}

@@ -83,7 +83,7 @@ gymnasium.register("Reach-v0", "reachers:Reach", max_episode_steps=10)
 
 
 class Corridor(gymnasium.Env):
-    """Pays only at its far end, 20 cells away. One action waits, and one leads back to the start."""
+    """Pays only in cell 20. One action waits, and one leads back to the start."""
 
     action_space = spaces.Discrete(3)
 
