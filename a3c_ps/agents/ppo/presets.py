@@ -83,8 +83,15 @@ _VECTOR_SELF_PLAY: dict[str, Any] = {
 }
 _VECTOR_TEAMS: dict[str, Any] = {
     # The others' actions add noise to every return, so targets are short, and lean on the critic.
-    "discount": 0.97,
     "gae_lambda": 0.7,
+    # Agents that settle before the critic can judge their choices keep a poor convention.
+    "entropy_schedule": Auto(
+        lambda values: (
+            "0:20,0.4:1"
+            if values["max_steps"] and not values.facts.has_continuous_actions
+            else "constant"
+        )
+    ),
     "update_epochs": 3,
     "batch_size": 512,
     "dense_sizes": "128,128",
