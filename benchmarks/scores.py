@@ -70,20 +70,23 @@ def control_table(runs: Runs) -> str:
     return table("Task | Steps | Score, by seed | Median | Published PPO, 1M steps", rows)
 
 
-def atari_table(runs: Runs) -> str:
-    rows, shares = [], []
-    with (HERE / "published_atari.csv").open(newline="") as file:
+def atari_table(suite: str, env: str, **methods: str) -> str:
+    """Takes the form of the games' ids, and a name for each column of published scores."""
+    runs, rows, shares = runs_of(suite), [], []
+    with (HERE / f"published_{suite}.csv").open(newline="") as file:
         for game in csv.DictReader(file):
-            for run in runs.get(f"{game['game']}NoFrameskip-v4", []):
-                scores = np.array([run["mean"], game["ppo_500k"], game["rainbow_500k"]], float)
-                random, human = float(game["random"]), float(game["human"])
-                shares.append((scores - random) / (human - random))
-                cells = [f"{s:,.1f} ({h:.0%})" for s, h in zip(scores, shares[-1], strict=True)]
-                rows.append([game["game"], *cells])
-    if shares:
-        rows.append(["Median", *(f"{share:.0%}" for share in np.median(shares, axis=0))])
-    rows += [["Pong, sticky", f"{run['mean']:.1f}", "", ""] for run in runs.get("ALE/Pong-v5", [])]
-    return table("Game | Score (human-normalised) | Published PPO | Published Rainbow", rows)
+            if not (own := [run["mean"] for run in runs.get(env.format(game["game"]), [])]):
+                continue
+            scores = np.array([statistics.median(own), *(game[name] for name in methods)], float)
+            random, human = float(game["random"]), float(game["human"])
+            shares.append((scores - random) / (human - random))
+            cells = [f"{s:,.1f} ({h:.0%})" for s, h in zip(scores, shares[-1], strict=True)]
+            rows.append([game["game"], "; ".join(f"{score:,.1f}" for score in own), *cells])
+    if len(shares) == len(SUITES[suite].envs):
+        rows.append(["Median", "", *(f"{share:.0%}" for share in np.median(shares, axis=0))])
+    return table(
+        " | ".join(["Game | By seed | Median (human-normalised)", *methods.values()]), rows
+    )
 
 
 def time_table(**names: str) -> str:
@@ -223,13 +226,19 @@ def fill(page: Path, tables: dict[str, str]) -> None:
 
 
 def main() -> None:
-    control, atari = runs_of("mujoco", "classic"), runs_of("atari")
+    control = runs_of("mujoco", "classic")
     times = time_table(
         cheetah="HalfCheetah to 3,000",
         cheetah_sb3="The same, Stable-Baselines3",
         pong="Pong to +18",
     )
-    fill(PAGE, {"control": control_table(control), "atari": atari_table(atari), "time": times})
+    games = {
+        "atari": atari_table("atari", "{}NoFrameskip-v4", ppo_500k="PPO", rainbow_500k="Rainbow"),
+        "sticky": atari_table(
+            "sticky", "ALE/{}-v5", rainbow="Rainbow", iqn_impala="IQN", bbf="BBF"
+        ),
+    }
+    fill(PAGE, {"control": control_table(control), "time": times} | games)
     fill(PAGE.with_name("scale.md"), {"last": workers_table()})
     times = time_table(
         sac_cheetah="HalfCheetah to 5,000",
@@ -244,8 +253,8 @@ def main() -> None:
     fill(PAGE.with_name("games.md"), {"games": games_table()})
     fill(PAGE.with_name("benchmarks.md"), {"counts": counts_table()})
     draw(runs_of("sac"), PAGE.with_name("sac.png"), is_off_policy=True)
-    for name, runs in (("control", control), ("atari", atari), ("pong", runs_of("pong"))):
-        if runs:
+    for name in ("control", "atari", "sticky", "pong"):
+        if runs := control if name == "control" else runs_of(name):
             draw(runs, PAGE.with_name(f"scores-{name}.png"))
 
 

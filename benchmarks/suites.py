@@ -27,6 +27,7 @@ from a3c_ps.rundir.files import append_rows, read_rows
 
 RESULTS = HERE / "results"
 GAMES = "Pong Breakout Boxing Freeway Assault Kangaroo RoadRunner KungFuMaster Gopher Alien"
+_STICKY = "Alien Asterix BankHeist Boxing Breakout DemonAttack Frostbite Gopher MsPacman Pong"
 _CURVE_POINTS = 20
 _SHOWN = 20  # Episodes of demonstrations.
 
@@ -55,7 +56,8 @@ _ONE_MAZE = "--wrappers=" + ",".join(
 SUITES = {
     "classic": Suite(["LunarLander-v3", "CartPole-v1", "Pendulum-v1"], 5, 300_000, 100),
     "mujoco": Suite(_MUJOCO, 3, 10**6, 10),
-    "atari": Suite([*(f"{g}NoFrameskip-v4" for g in GAMES.split()), "ALE/Pong-v5"], 1, 500_000, 10),
+    "atari": Suite([f"{game}NoFrameskip-v4" for game in GAMES.split()], 1, 500_000, 10),
+    "sticky": Suite([f"ALE/{game}-v5" for game in _STICKY.split()], 1, 500_000, 10),
     "pong": Suite(["PongNoFrameskip-v4"], 3, 2 * 10**6, 10, goal=18, checkpoint_every=15),
     "maze": Suite([_MAZE], 3, 150_000, 100, flags=(*_COUNTS, _ONE_MAZE)),
     "maze_plain": Suite([_MAZE], 3, 150_000, 100, flags=(_ONE_MAZE,)),

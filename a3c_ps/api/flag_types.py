@@ -166,6 +166,7 @@ class Flags(TypedDict, total=False):
     max_update_epochs: float | None
     member_patience: float | None
     min_envs_per_worker: float | None
+    min_gae_lambda: float | None
     min_t_max: float | None
     mnist_url: Text
     mode: Text

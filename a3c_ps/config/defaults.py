@@ -64,10 +64,10 @@ class Preset:
         )
         return {name: own[name] for own, applies in layers if applies for name in own}
 
-    def each_value(self) -> list[tuple[str, Any]]:
-        """Lists every flag and value that it gives in any environment."""
+    def each_value(self) -> list[Any]:
+        """Lists every value that it gives in any environment."""
         cases = itertools.product(EnvKind, (False, True), (False, True))
-        return [pair for case in cases for pair in self.values(*case).items()]
+        return [value for case in cases for value in self.values(*case).values()]
 
 
 @dataclasses.dataclass(frozen=True)

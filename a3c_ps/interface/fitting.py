@@ -14,7 +14,7 @@ from a3c_ps.envs.protocol import (
 )
 from a3c_ps.envs.spec import EnvSpec
 from a3c_ps.errors import UsageError
-from a3c_ps.networks.config import ARCHITECTURES, HEIGHT, WIDTH, NetworkSettings
+from a3c_ps.networks.config import ARCHITECTURES, HEIGHT, WIDTH, ColumnSettings, NetworkSettings
 
 
 def kind_for(settings: EnvSettings, network: str | None, takes_parts: bool) -> EnvKind:
@@ -56,6 +56,8 @@ def check_network(
             "Leave --observation_kind and --action_mask out."
         )
     architecture = networks.architecture()
+    if architecture.has_glimpse and not isinstance(networks, ColumnSettings):
+        raise UsageError(f"--network={networks.network} is for a3c and ppo. Use --network=compact.")
     sides = map(
         architecture.output_side, (settings.width or 0, settings.height or 0), (WIDTH, HEIGHT)
     )

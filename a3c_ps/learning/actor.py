@@ -111,6 +111,8 @@ class Actor:
             self._asked_for = count
             self._envs.close()
             self._scale.end_returns()
+            if self._bonus:
+                self._bonus.end_episodes()
             self._begin(
                 make_batch(self._settings.environment, count, self._worker.threads, may_idle=True)
             )

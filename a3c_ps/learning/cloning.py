@@ -57,7 +57,7 @@ def clone(policy: Policy, shown: Sequence[Trajectory], random: np.random.Generat
     replay = cloner.replay
 
     def update_op(rate: tf.Tensor, actions: tf.Tensor, counts: tf.Tensor, *seen: tf.Tensor) -> None:
-        own = distribution(spec.actions, policy.model.unroll(*seen)[0])
+        own = distribution(spec.actions, policy.model.unroll(*seen).outputs)
         gains = own.log_probability(merge_time(actions)) + _ENTROPY_COST * own.entropy()
         cloner.minimize_op(-tf.reduce_mean(merge_time(counts) * gains), rate)
         if (log_std := policy.model.columns[""].log_std) is not None:

@@ -54,6 +54,9 @@ class CountBonus:
             bonuses *= self._first_visits(levels, restarts) / self._usual
         return np.where(restarts, 0, self._worker.scheduled()["count_bonus"] * bonuses)
 
+    def end_episodes(self) -> None:
+        self._visited.clear()
+
     def _levels(self, frames: np.ndarray, inputs: Normalize) -> np.ndarray:
         """Returns [N, values] integers below --count_levels."""
         settings, spec = self._settings, self._spec

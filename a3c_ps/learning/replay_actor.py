@@ -38,7 +38,9 @@ class ReplayActor:
         self._settings, self._envs, self._worker = settings.environment, envs, worker
         self._inputs, self._scale, self._ends_returns = inputs, scale, ends_returns
         self._tracker = EpisodeTracker(envs.count)
-        self.scores = collections.deque[float](maxlen=_RECENT_EPISODES)
+        # Recent episodes' sums of the rewards as a replay holds them, which may be clipped.
+        self.returns = collections.deque[float](maxlen=_RECENT_EPISODES)
+        self._sums = np.zeros(envs.count)
         self._rewards = RewardMonitor(settings.environment)
         self._observations = envs.reset(worker.random)
         self._is_first = np.ones(envs.count, bool)
@@ -54,9 +56,10 @@ class ReplayActor:
         for _ in range(length):
             actions = choose(self._observations, self._is_first)
             step = self._envs.step(actions)
-            episodes = self._tracker.add(step).values()
-            self._worker.record_steps(step.taken, episodes)
-            self.scores.extend(each.score for each in episodes)
+            self._worker.record_steps(step.taken, self._tracker.add(step).values())
+            self._sums += step.clipped_rewards(self._settings)
+            self.returns.extend(self._sums[step.ended].tolist())
+            self._sums[step.ended] = 0
             seen.append(self._observations)
             steps.append(step)
             self._add(actions, step)

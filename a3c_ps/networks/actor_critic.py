@@ -15,6 +15,7 @@ from keras.layers import Layer
 
 from a3c_ps.envs.spec import EnvSpec
 from a3c_ps.networks.config import ColumnSettings, Head, head_of
+from a3c_ps.networks.glimpse import Glimpse
 from a3c_ps.networks.inputs import Normalize
 from a3c_ps.networks.layers import (
     HIDDEN_GAIN,
@@ -32,6 +33,9 @@ ActivationHook = Callable[[tf.Tensor], tf.Tensor]
 
 POLICY_GAIN = 0.01  # So that the first policy is close to uniform.
 _ROWS = 128
+# Beside a glimpse, the convolutions' features are scaled by this. At full size they learn the
+# returns' noise by heart, before the glimpse can learn their cause.
+_BESIDE_GLIMPSE = 0.5
 
 # Takes a layer, its input and its output, and returns the output with any lateral term added.
 Lateral = Callable[[Layer, tf.Tensor, tf.Tensor], tf.Tensor]
@@ -43,6 +47,15 @@ class PolicyOutput(NamedTuple):
     outputs: Any  # [N, A]: logits, or means and log standard deviations.
     values: Any  # [N]
     state: Any  # [B, state_size]
+
+
+class ColumnOutput(NamedTuple):
+    """A `PolicyOutput` of tensors, and what else a loss needs."""
+
+    outputs: tf.Tensor
+    values: tf.Tensor
+    state: tf.Tensor
+    evidence: tf.Tensor | None  # [N, logits and means]: a glimpse's, of the last action.
 
 
 class Policy:
@@ -127,8 +140,8 @@ class ActorCritic:
         self, observations: tf.Tensor, state: tf.Tensor, hook: ActivationHook | None = None
     ) -> PolicyOutput:
         """Runs one step of B environments."""
-        output = self._run(observations, state, None, hook)
-        return output._replace(outputs=mask_outputs(output.outputs, observations, self.spec))
+        outputs, values, state, _ = self._run(observations, state, None, hook)
+        return PolicyOutput(mask_outputs(outputs, observations, self.spec), values, state)
 
     def unroll(
         self,
@@ -136,14 +149,18 @@ class ActorCritic:
         state: tf.Tensor,
         ended: tf.Tensor,
         hook: ActivationHook | None = None,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the outputs [T * B, A] and values [T * B] of [T, B, ...] observations.
+    ) -> ColumnOutput:
+        """Returns T * B rows for [T, B, ...] observations.
 
         It starts from `state`, which is zeroed after each step where [T, B] `ended` is true.
         """
         observations = tf.reshape(observations, (-1, *self.spec.shape))
-        outputs, values, _ = self._run(observations, state, ended, hook)
-        return mask_outputs(outputs, observations, self.spec), values
+        output = self._run(observations, state, ended, hook)
+        return output._replace(outputs=mask_outputs(output.outputs, observations, self.spec))
+
+    @property
+    def has_glimpse(self) -> bool:
+        return self.columns[""].glimpse is not None
 
     def lateral_metrics(self, observations: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
         """Measures how much each layer leans on frozen columns, in one step."""
@@ -161,7 +178,7 @@ class ActorCritic:
         state: tf.Tensor,
         ended: tf.Tensor | None,
         hook: ActivationHook | None,
-    ) -> PolicyOutput:
+    ) -> ColumnOutput:
         column = self.columns[""]
         return column.run(column.normalize(observations), state, ended, hook)
 
@@ -188,6 +205,9 @@ class Column(keras.Model):
         self.value_torso = []
         if not settings.shared_torso:
             self.value_torso = torso_layers(settings, initial, "value_", spec)
+        self.glimpse = None
+        if settings.architecture().has_glimpse and not spec.needs_encoder:
+            self.glimpse = Glimpse(spec.shape[0], head.size, initial)
         self.core = None
         if settings.lstm:
             self.core = keras.layers.LSTMCell(
@@ -211,25 +231,27 @@ class Column(keras.Model):
         ended: tf.Tensor | None,
         hook: ActivationHook | None,
         lateral: Lateral = lambda layer, x, own: own,
-    ) -> PolicyOutput:
+    ) -> ColumnOutput:
         """Runs one step of B environments; or with [T, B] `ended`, T steps, as T * B rows.
 
         `inputs` come from this column's `normalize`, or another's.
         """
         own = inputs if self.visible is None else inputs * self.visible
-        hidden = for_value = _apply(self.torso, own, lateral, hook, is_first=True)
+        glimpsed, evidence = self.glimpse(own) if self.glimpse else (None, None)
+        hidden = for_value = _encode(self.torso, own, glimpsed, lateral, hook)
         if self.core:
             hidden, state = self._recur(lateral(self.core, hidden, flat(hidden)), state, ended)
             for_value = hidden
         if not self._settings.shared_torso:
-            for_value = _apply(self.value_torso, inputs, lateral, hook, is_first=True)
+            for_value = _encode(self.value_torso, inputs, glimpsed, lateral, hook)
             if self.core:
                 for_value = tf.concat([flat(for_value), tf.stop_gradient(hidden)], axis=1)
         outputs = _apply(self.policy_head, hidden, lateral)
         if self.log_std is not None:
             means = outputs[:, -self.log_std.shape[0] :]
             outputs = tf.concat([outputs, tf.zeros_like(means) + self.log_std], axis=1)
-        return PolicyOutput(outputs, _apply(self.value_head, for_value, lateral)[:, 0], state)
+        values = _apply(self.value_head, for_value, lateral)[:, 0]
+        return ColumnOutput(outputs, values, state, evidence)
 
     def _head(self, role: str, size: int, gain: float, name: str) -> list[Layer]:
         hidden = []
@@ -259,6 +281,22 @@ class Column(keras.Model):
         rows = tf.reshape(features, (-1, tf.shape(first_state)[0], features.shape[1]))
         outputs, _ = tf.scan(advance, (rows, ended), (first_state[:, : core.units], first_state))
         return tf.reshape(outputs, (-1, core.units)), first_state
+
+
+def _encode(
+    torso: Sequence[Layer],
+    inputs: tf.Tensor,
+    glimpsed: tf.Tensor | None,
+    lateral: Lateral,
+    hook: ActivationHook | None,
+) -> tf.Tensor:
+    """Applies a torso. A glimpse's features join it after the convolutions."""
+    if glimpsed is None:
+        return _apply(torso, inputs, lateral, hook, is_first=True)
+    dense = next((i for i, layer in enumerate(torso) if isinstance(layer, Dense)), len(torso))
+    maps = _apply(torso[:dense], inputs, lateral, hook, is_first=True)
+    joined = tf.concat([_BESIDE_GLIMPSE * flat(maps), glimpsed], axis=1)
+    return _apply(torso[dense:], joined, lateral, hook)
 
 
 def _apply(

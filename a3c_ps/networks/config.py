@@ -51,6 +51,7 @@ class Architecture:
     dense: tuple[int, ...] = ()
     dense_activation: str = "relu"
     frame_width: int | None = None  # If it differs from the height.
+    has_glimpse: bool = False  # Beside the convolutions, where the observation is one picture.
 
     def output_side(self, side: int, axis: int = HEIGHT) -> int:
         """Returns what the layers leave of an image's side: below 1 if the image is too small."""
@@ -81,11 +82,13 @@ class Architecture:
 
 
 CUSTOM = Architecture(84)  # Nothing is known of a user's own torso.
+# 42x40 divides Atari's screen evenly, which is the fastest way to shrink it.
+_COMPACT = Architecture(
+    42, (Conv(16, 4, 2), Conv(32, 4, 2, width=3), Conv(32, 3, 2)), dense=(256,), frame_width=40
+)
 ARCHITECTURES = {
-    # 42x40 divides Atari's screen evenly, which is the fastest way to shrink it.
-    "compact": Architecture(
-        42, (Conv(16, 4, 2), Conv(32, 4, 2, width=3), Conv(32, 3, 2)), dense=(256,), frame_width=40
-    ),
+    "compact": _COMPACT,
+    "glimpse": dataclasses.replace(_COMPACT, has_glimpse=True),
     "small": Architecture(42, (Conv(16, 4, 2), Conv(32, 4, 2)), dense=(256,)),
     "nips": Architecture(84, (Conv(16, 8, 4), Conv(32, 4, 2)), "same", dense=(256,)),
     "nature": Architecture(84, (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3)), dense=(512,)),
@@ -277,10 +280,16 @@ class ColumnSettings(NetworkSettings):
 
 
 def _compact_if_it_fits(values: Values) -> str:
-    compact = ARCHITECTURES["compact"]
-    fits = values["height"] in (None, compact.frame_size)
-    return "compact" if fits and values["width"] in (None, compact.frame_width) else "small"
+    fits = values["height"] in (None, _COMPACT.frame_size)
+    return "compact" if fits and values["width"] in (None, _COMPACT.frame_width) else "small"
+
+
+def _glimpse_if_it_fits(values: Values) -> str:
+    """One frame alone does not show what an action has moved."""
+    network = _compact_if_it_fits(values)
+    return "glimpse" if network == "compact" and values["frame_stack"] != 1 else network
 
 
 # For presets. `compact` is cut to its own frame size, where `small` takes any.
 COMPACT = Auto(_compact_if_it_fits)
+GLIMPSE = Auto(_glimpse_if_it_fits)

@@ -18,8 +18,8 @@ from a3c_ps.networks.actor_critic import (
     ActivationHook,
     ActorCritic,
     Column,
+    ColumnOutput,
     Policy,
-    PolicyOutput,
 )
 from a3c_ps.networks.config import ColumnSettings, Head
 from a3c_ps.networks.inputs import Normalize
@@ -81,7 +81,7 @@ class ProgressiveNetwork(ActorCritic):
         state: tf.Tensor,
         ended: tf.Tensor | None,
         hook: ActivationHook | None,
-    ) -> PolicyOutput:
+    ) -> ColumnOutput:
         outputs = [output for output, _ in self._run_all(observations, state, ended, hook)]
         return outputs[-1]._replace(state=tf.concat([each.state for each in outputs], axis=1))
 
@@ -91,8 +91,8 @@ class ProgressiveNetwork(ActorCritic):
         state: tf.Tensor,
         ended: tf.Tensor | None = None,
         hook: ActivationHook | None = None,
-    ) -> list[tuple[PolicyOutput, "Activations"]]:
-        results: list[tuple[PolicyOutput, Activations]] = []
+    ) -> list[tuple[ColumnOutput, "Activations"]]:
+        results: list[tuple[ColumnOutput, Activations]] = []
         shared = self.columns[""].normalize(observations)
         start = 0
         for (prefix, column), parents in zip(self.columns.items(), self._parents, strict=True):

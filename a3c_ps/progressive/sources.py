@@ -146,7 +146,7 @@ def fitting_tensors(inherited: Tensors, fresh: Tensors, settings: ProgressiveSet
         if name.startswith("column_"):
             must_fit = not settings.transfer.random_columns
         else:  # Another task may have other actions, and adapters may be new.
-            may_differ = re.match(r"(logits|means)|column/log_spread|\w+_lateral", name)
+            may_differ = re.match(r"(logits|means|inverse)|column/log_spread|\w+_lateral", name)
             must_fit = bool(settings.transfer.init_from) and not may_differ
         if must_fit:
             raise UsageError(

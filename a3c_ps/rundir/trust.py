@@ -178,7 +178,7 @@ def _names_in(settings: AgentSettings) -> set[_Name]:
     # What its class names is trusted with the class.
     defaults = {field.default for field in fields_of(type(settings)).values()}
     for preset in settings.presets.values():
-        defaults |= {value for _, value in preset.each_value()}
+        defaults |= set(preset.each_value())
     return {name for name in names if name.flag == "agent" or name.value not in defaults}
 
 

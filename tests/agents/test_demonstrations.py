@@ -10,7 +10,11 @@ from small_dqn import trained
 import a3c_ps
 from a3c_ps.agents.sac.cloning import are_better
 from a3c_ps.envs.demonstrations import read_demonstrations
+from a3c_ps.envs.factory import make_batch
 from a3c_ps.errors import UsageError
+from a3c_ps.learning.inputs import RunningInputs
+from a3c_ps.learning.replay_actor import ReplayActor
+from a3c_ps.learning.rewards import RewardScale
 
 MATCH = "toys:Match-v0"
 
@@ -141,6 +145,16 @@ def test_sac_is_held_to_them_only_while_they_are_clearly_better(unit, origin):
     assert are_better(shown, []) and are_better(shown, [origin])
     assert not are_better(shown, shown) and not are_better(shown, [origin + unit])
     assert not are_better([], [])
+
+
+def test_play_is_compared_with_them_by_rewards_that_are_clipped_alike():
+    solo = Solo("Pendulum-v1", agent="sac", clip_rewards=True)
+    settings = solo.settings
+    inputs, scale = RunningInputs(settings, solo.agent.spec, solo), RewardScale(settings, solo, 0.9)
+    actor = ReplayActor(settings, make_batch(settings.environment, 1, 1), solo, inputs, scale)
+    rows = actor.play(200, lambda *_: np.zeros((1, 1), np.float32))
+    assert list(actor.returns) == [pytest.approx(rows["reward"].sum())]
+    assert solo.episodes[0].score < -200 <= actor.returns[0]
 
 
 def test_sacs_cloning_fades_early_in_a_run_of_the_default_length():

@@ -47,6 +47,7 @@ def test_both_formats_give_tensorflows_outputs_and_play_an_episode(lab, pong):
         "lstm": Solo("CartPole-v1", agent="ppo", lstm=True, lstm_size=8),
         "dict": Solo("guests:Camera", input_norm="scale"),
         "mask": Solo("Taxi-v4", agent="dqn", dueling=True, mode="ensemble", workers=2),
+        "glimpse": Solo("toys:Lamp-v0", agent="ppo", input_norm="scale"),
         "real": Solo("Pendulum-v1"),
     }
     for solo in runs.values():  # A new network's outputs are too near 0 to tell a wrong one.

@@ -33,7 +33,8 @@ def test_every_preset_learns_and_runs_on_atari(agent, preset):
 @pytest.mark.parametrize(
     ("given", "network"),
     [
-        ({}, "compact"),
+        ({}, "glimpse"),
+        ({"frame_stack": 1}, "compact"),
         ({"width": 14, "height": 14}, "small"),
         ({"width": 84, "preset": "reference"}, "nature"),
     ],

@@ -15,7 +15,7 @@ def test_the_learner_sees_what_the_recurrent_actor_saw(shared_torso):
     rollout = actor.unroll(7)  # Starts within an episode, and crosses two ends.
     assert rollout.first_state.any()
     arguments = (rollout.observations, rollout.first_state, rollout.ended)
-    _, values = policy.model.unroll(*map(tf.constant, arguments))
+    values = policy.model.unroll(*map(tf.constant, arguments)).values
     np.testing.assert_allclose(values, rollout.values.ravel(), atol=1e-5)
 
 

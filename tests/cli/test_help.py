@@ -32,7 +32,7 @@ def test_help_shows_one_agents_flags_with_its_defaults():
 
 
 def test_help_shows_the_defaults_for_the_environment():
-    assert "--network=compact" in help_of("train", "--agent=ppo")
+    assert "--network=glimpse" in help_of("train", "--agent=ppo")
     assert "--network=mlp" in help_of("train", "--agent=ppo", "--env=CartPole-v1")
 
 

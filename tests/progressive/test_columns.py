@@ -102,7 +102,7 @@ def test_unrolling_recurrent_columns_equals_stepping_them(tmp_path):
     actor, policy = Solo(MATCH, columns=source, **given).actor()
     actor.unroll(3)
     rollout = actor.unroll(14)
-    _, values = policy.model.unroll(rollout.observations, rollout.first_state, rollout.ended)
+    values = policy.model.unroll(rollout.observations, rollout.first_state, rollout.ended).values
     np.testing.assert_allclose(values, rollout.values.ravel(), atol=1e-5)
 
 

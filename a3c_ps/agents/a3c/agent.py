@@ -10,6 +10,7 @@ from a3c_ps.agents.base.actor_critic import ActorCriticAgent
 from a3c_ps.interface.extra_loss import LossInputs, extra_loss
 from a3c_ps.interface.worker import WorkerContext
 from a3c_ps.learning.actor import Actor, Rollout
+from a3c_ps.learning.inverse_dynamics import action_information, moves_spec, previous_moves
 from a3c_ps.learning.step_size import StepSize
 from a3c_ps.networks.actor_critic import ActivationCache, Policy, PolicyOutput, merge_time
 from a3c_ps.ps.layout import POLICY, Group
@@ -25,7 +26,7 @@ from a3c_ps.rl.returns import (
 )
 from a3c_ps.tf_compat import Compiled
 
-_METRICS = ("policy_loss", "value_loss", "entropy", "extra_loss")  # The last is optional.
+_METRICS = ("policy_loss", "value_loss", "entropy")
 _MEASURE_KL_EVERY = 4  # Updates. It takes a forward pass.
 
 
@@ -103,8 +104,10 @@ class Learner:
         self._activations: list[list[tf.Tensor]] = []  # By step, then by layer.
         recorded = policy.recorded_signature() if self.records else []
         self._gradients = Compiled(
-            self._gradients_op, *seen, rows, rows, tf.TensorSpec(()), *recorded
+            self._gradients_op, *seen, rows, rows, moves_spec(space), tf.TensorSpec(()), *recorded
         )
+        added = {"action_information": policy.model.has_glimpse, "extra_loss": settings.extra_loss}
+        self._metrics = (*_METRICS, *(name for name, is_used in added.items() if is_used))
         total = tf.TensorSpec((2 if settings.separate_optimizers else 1, sum(policy.weights.sizes)))
         self._clip = Compiled(self._clip_op, total)
         self._review = Compiled(self._review_op, *seen, tf.TensorSpec((None, None, space.outputs)))
@@ -126,10 +129,10 @@ class Learner:
         recorded = [tf.concat(steps, axis=0) for steps in zip(*self._activations, strict=True)]
         self._activations.clear()
         gradients, metrics = self._gradients(
-            *_seen(rollout), advantages, targets, entropy_cost, *recorded
+            *_seen(rollout), advantages, targets, previous_moves(rollout), entropy_cost, *recorded
         )
         self._total = gradients if self._total is None else self._total + gradients
-        row = dict(zip(_METRICS, metrics.numpy().tolist(), strict=False))
+        row = dict(zip(self._metrics, metrics.numpy().tolist(), strict=True))
         return row | explained_variance(targets, targets - rollout.values)
 
     def take(self) -> tuple[tf.Tensor, float]:
@@ -184,7 +187,7 @@ class Learner:
         old_outputs: tf.Tensor,
     ) -> tf.Tensor:
         """Returns [2, T * B]: V-trace's probability ratios, and the values on fresh weights."""
-        outputs, values = self._policy.model.unroll(observations, state, ended)
+        outputs, values, *_ = self._policy.model.unroll(observations, state, ended)
         now, then = (
             distribution(self._space, each).log_probability(merge_time(actions))
             for each in (outputs, merge_time(old_outputs))
@@ -199,13 +202,14 @@ class Learner:
         actions: tf.Tensor,
         advantages: tf.Tensor,
         targets: tf.Tensor,
+        moves: tf.Tensor,
         entropy_cost: tf.Tensor,
         *recorded: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         settings = self._settings
         weights = self._policy.weights
         cache = ActivationCache(recorded)
-        outputs, values = self._policy.model.unroll(observations, state, ended, cache)
+        outputs, values, _, evidence = self._policy.model.unroll(observations, state, ended, cache)
         policy = distribution(self._space, outputs, settings.probability_epsilon)
         policy_loss = losses.policy_gradient_loss(
             policy, merge_time(actions), merge_time(advantages)
@@ -219,11 +223,14 @@ class Learner:
         )
         parts = [policy_loss - entropy_cost * entropy, settings.value_cost * bounded]
         added = []
+        if evidence is not None:
+            added.append(action_information(self._space, evidence, merge_time(moves)))
+            parts[0] -= added[-1]
         if settings.extra_loss:
             seen = map(merge_time, (observations, actions, advantages, targets))
             learnt = outputs, policy.log_probability(merge_time(actions)), values, weights.trainable
             added.append(extra_loss(settings.extra_loss, LossInputs._make([*seen, *learnt])))
-            parts[0] += added[0]
+            parts[0] += added[-1]
         if not settings.separate_optimizers:
             parts = [tf.add_n(parts)]
         if settings.loss_reduction == "sum":

@@ -52,6 +52,14 @@ class PPOSettings(ActorCriticSettings):
         maximum=1000,
         needs={"adapt_rollouts": (True,)},
     )
+    min_gae_lambda: float = setting(
+        1.0,
+        "rollout: where rewards are frequent, GAE's lambda falls as far as this; 1: never. "
+        "auto: 0.8 on images, while --gae_lambda has its default.",
+        minimum=0,
+        maximum=1,
+        needs=_ROLLOUT,
+    )
     updates_per_push: int = setting(
         0,
         "A worker's updates between pushes; 0: as suits the number of workers. With 1 the ps "

@@ -10,6 +10,7 @@ from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.agents.ppo.samplers import Batches, Samples
 from a3c_ps.interface.extra_loss import LossInputs, extra_loss
 from a3c_ps.interface.worker import WorkerContext
+from a3c_ps.learning.inverse_dynamics import action_information, moves_spec
 from a3c_ps.learning.optimizer import LocalOptimizer
 from a3c_ps.networks.actor_critic import Policy, merge_time
 from a3c_ps.ps.layout import POLICY
@@ -18,7 +19,7 @@ from a3c_ps.rl.distributions import distribution
 from a3c_ps.rl.gradients import clip_gradient_op
 from a3c_ps.tf_compat import Compiled, as_tensor
 
-# "clipped_share" is the clip fraction, and "divergence" the approximate KL. The last is optional.
+# "clipped_share" is the clip fraction, and "divergence" the approximate KL.
 _METRICS = (
     "policy_loss",
     "value_loss",
@@ -26,7 +27,6 @@ _METRICS = (
     "clipped_share",
     "divergence",
     "gradient_norm",
-    "extra_loss",
 )
 _KL = _METRICS.index("divergence")
 # XLA takes seconds to compile, and then saves a millisecond per small batch. A run that is
@@ -45,11 +45,14 @@ class Learner:
         space, (observations, state, ended) = policy.model.spec.actions, policy.sequence_signature
         self._data = (
             *(state, ended, observations),
-            # The rest of `Samples`: outputs, actions, and four numbers for each step.
+            # The rest of `Samples`: outputs, actions, four numbers for each step, and the moves.
             tf.TensorSpec((None, None, space.outputs)),
             tf.TensorSpec((None, None, space.width), space.dtype),
             *[tf.TensorSpec((None, None))] * 4,
+            moves_spec(space),
         )
+        added = {"action_information": policy.model.has_glimpse, "extra_loss": settings.extra_loss}
+        self._metrics = (*_METRICS, *(name for name, is_used in added.items() if is_used))
         rates = tf.TensorSpec((3,))  # The learning rate, the entropy cost and the clip range.
         picks = tf.TensorSpec((None, None), tf.int32)
         span = tf.TensorSpec((2,), tf.int32)
@@ -86,7 +89,7 @@ class Learner:
             self._optimizer.advance(len(updates))
         self._policy.weights.load(weights)
         *means, last_kl = metrics.numpy().tolist()
-        return dict(zip(_METRICS, means, strict=False)), last_kl
+        return dict(zip(self._metrics, means, strict=True)), last_kl
 
     def _one_gradient_op(
         self, rates: tf.Tensor, picks: tf.Tensor, span: tf.Tensor, *data: tf.Tensor
@@ -107,7 +110,7 @@ class Learner:
             return number + 1, sums + metrics, metrics[_KL]
 
         before = weights.flatten(weights.trainable)
-        zeros = tf.zeros(len(_METRICS) - (not self._settings.extra_loss))
+        zeros = tf.zeros(len(self._metrics))
         first = start, zeros, tf.zeros(())
         _, sums, kl = tf.while_loop(lambda i, *_: i < stop, update, first, parallel_iterations=1)
         change = weights.flatten(weights.trainable) - before
@@ -125,7 +128,7 @@ class Learner:
         space = self._policy.model.spec.actions
         epsilon = settings.probability_epsilon
         old = Samples(observations, *map(merge_time, rest))
-        outputs, values = self._policy.model.unroll(observations, state, ended)
+        outputs, values, _, evidence = self._policy.model.unroll(observations, state, ended)
         policy = distribution(space, outputs, epsilon)
         surrogate = losses.clipped_surrogate(
             policy.log_probability(old.actions),
@@ -154,11 +157,14 @@ class Learner:
         )
         loss = policy_loss + settings.value_cost * old.weights * bounded - entropy_cost * entropy
         added = []
+        if evidence is not None:
+            added.append(action_information(space, evidence, old.previous_moves))
+            loss -= added[-1]
         if settings.extra_loss:
             seen = merge_time(observations), old.actions, old.advantages, old.targets
             learnt = outputs, policy.log_probability(old.actions), values, weights.trainable
             added.append(extra_loss(settings.extra_loss, LossInputs(*seen, *learnt)))
-            loss += added[0]
+            loss += added[-1]
         gradient, norm = clip_gradient_op(
             weights.flatten(tf.gradients(tf.reduce_mean(loss), weights.trainable)),
             settings.optimization.clip_norm,

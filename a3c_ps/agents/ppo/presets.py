@@ -9,7 +9,7 @@ from a3c_ps.interface.actor_critic_settings import (
     has_tuned_rollouts,
 )
 from a3c_ps.interface.gym_settings import PUBLISHED
-from a3c_ps.networks.config import COMPACT
+from a3c_ps.networks.config import GLIMPSE
 from a3c_ps.progressive.config import PROGRESSIVE_NETWORK, PROGRESSIVE_TORSO
 
 _VECTOR_EPOCHS = 6
@@ -35,14 +35,21 @@ _PIXELS: dict[str, Any] = {
     "adam_beta2": 0.99,
 }
 _DEFAULT_PIXELS = _PIXELS | {
-    "network": COMPACT,
+    "network": GLIMPSE,
+    "min_gae_lambda": Auto(
+        lambda values: (
+            0.8
+            if _is_fresh(values) and values["gae_lambda"] == values.default("gae_lambda")
+            else 1.0
+        )
+    ),
     # Beside convolutions a push costs little, and with whole rollouts in one, Pong took longer.
     "updates_per_push": 1,
     "layer_norm": True,
     "frame_differences": True,
     "min_envs_per_worker": 4,
     "min_t_max": 32,
-    "value_cost": 1.0,
+    "value_cost": 2.0,
     "entropy_cost": 0.01,
     "optimizer": "soap",
     "optimizer_epsilon": 1e-8,

@@ -9,7 +9,11 @@ import numpy as np
 
 from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.learning.actor import Rollout
+from a3c_ps.learning.inverse_dynamics import previous_moves
 from a3c_ps.rl.returns import generalized_advantages, standardize
+
+_RATE_DECAY = 0.9  # Per rollout, of the share of steps that have a reward.
+_REWARDS_PER_TRACE = 0.2
 
 
 class Samples(NamedTuple):
@@ -22,6 +26,7 @@ class Samples(NamedTuple):
     advantages: np.ndarray
     targets: np.ndarray
     weights: np.ndarray  # Of the value loss.
+    previous_moves: np.ndarray
 
 
 class Batches(NamedTuple):
@@ -62,6 +67,19 @@ class FreshRollout(Sampler):
     def __init__(self, settings: PPOSettings, random: np.random.Generator) -> None:
         super().__init__(settings, random)
         self._advantages = np.zeros(0, np.float32)
+        self._reward_rate = 0.0
+
+    def _gae_lambda(self, rollout: Rollout) -> float:
+        """Shortens the trace, of 1 / (1 - lambda) steps, where it would hold many rewards.
+
+        There the later ones bury an action's effect in noise. Rare rewards need the whole trace,
+        to reach the action that earned them.
+        """
+        self._reward_rate += (1 - _RATE_DECAY) * (
+            float(rollout.rewarded.mean()) - self._reward_rate
+        )
+        fitting = 1 - self._reward_rate / _REWARDS_PER_TRACE
+        return min(max(fitting, self._settings.min_gae_lambda), self._settings.gae_lambda)
 
     def _standardize(self, advantages: np.ndarray) -> np.ndarray:
         """A shrunk rollout has too few outcomes to be its own yardstick, so earlier ones help."""
@@ -71,7 +89,7 @@ class FreshRollout(Sampler):
 
     def batches(self, rollout: Rollout, workers: float = 1) -> Iterator[Batches]:
         settings = self._settings
-        samples = _estimated(settings, rollout, self._standardize)
+        samples = _estimated(settings, rollout, self._gae_lambda(rollout), self._standardize)
         parts = max(1, round(rollout.ended.size / settings.batch_size))
         if settings.networks.lstm:
             whole = Batches(samples, rollout.first_state, rollout.ended, np.zeros(0))
@@ -93,18 +111,18 @@ class _Queued(Sampler):
         self._queue: collections.deque[Samples] = collections.deque(maxlen=settings.queue_size)
 
     def batches(self, rollout: Rollout, workers: float = 1) -> Iterator[Batches]:
-        size = self._settings.batch_size
+        size, moves = self._settings.batch_size, previous_moves(rollout)
         for t in range(len(rollout.ended)):
             for env in range(rollout.ended.shape[1]):
                 step = Rollout(np.zeros(0), *(array[t, env] for array in rollout[1:]))
-                for drawn in self._draw(env, step):
+                for drawn in self._draw(env, step, moves[t, env]):
                     self._queue.extend(map(Samples._make, zip(*drawn, strict=True)))
             while len(self._queue) >= size:
                 rows = [self._queue.popleft() for _ in range(size)]
                 yield _single_steps(Samples(*map(np.stack, zip(*rows, strict=True))))
 
     @abc.abstractmethod
-    def _draw(self, env: int, step: Rollout) -> Iterator[Samples]:
+    def _draw(self, env: int, step: Rollout, previous_move: np.ndarray) -> Iterator[Samples]:
         """Takes in one step of the environment with index `env`, and yields what it draws."""
 
 
@@ -116,7 +134,7 @@ class PreviousEpisode(_Queued):
         self._playing: dict[int, list[Rollout]] = collections.defaultdict(list)
         self._previous: dict[int, Samples] = {}
 
-    def _draw(self, env: int, step: Rollout) -> Iterator[Samples]:
+    def _draw(self, env: int, step: Rollout, previous_move: np.ndarray) -> Iterator[Samples]:
         if env in self._previous:
             episode = self._previous[env]
             picks = self._random.integers(len(episode.values), size=self._settings.replay_ratio)
@@ -134,7 +152,8 @@ class PreviousEpisode(_Queued):
         columns = zip(*(step[2:] for step in steps), strict=True)
         rest = (np.stack(column)[:, None] for column in columns)
         episode = Rollout(np.zeros(0), np.moveaxis(stacks, -1, 1)[:, None], *rest)
-        return Samples(*(array[:, 0] for array in _estimated(self._settings, episode)))
+        samples = _estimated(self._settings, episode, self._settings.gae_lambda)
+        return Samples(*(array[:, 0] for array in samples))
 
 
 class SlidingWindow(_Queued):
@@ -150,7 +169,7 @@ class SlidingWindow(_Queued):
         ]
         self._slots: list[dict[int, tuple[np.ndarray, ...]]] = [{} for _ in envs]
 
-    def _draw(self, env: int, step: Rollout) -> Iterator[Samples]:
+    def _draw(self, env: int, step: Rollout, previous_move: np.ndarray) -> Iterator[Samples]:
         window = self._windows[env]
         error = step.rewards + step.discounts * step.next_values - step.values
         slot = window.add(float(error), bool(step.rewarded))
@@ -160,6 +179,7 @@ class SlidingWindow(_Queued):
             step.actions,
             step.values,
             step.importance,
+            previous_move,
         )
         yield from self._round(env)
         # When the return ends, the window empties, with one more round of draws for each step.
@@ -173,12 +193,14 @@ class SlidingWindow(_Queued):
         if len(slots):
             rows = (self._slots[env][slot] for slot in slots.tolist())
             columns = map(np.stack, zip(*rows, strict=True))
-            observations, outputs, actions, values, importance = columns
+            observations, outputs, actions, values, importance, moves = columns
             advantages = window.advantages[slots].astype(np.float32)
             weights = window.weights(slots).astype(np.float32)
             targets = advantages + values
             advantages *= importance
-            yield Samples(observations, outputs, actions, values, advantages, targets, weights)
+            yield Samples(
+                observations, outputs, actions, values, advantages, targets, weights, moves
+            )
 
 
 class RewardWindow:
@@ -231,6 +253,7 @@ class RewardWindow:
 def _estimated(
     settings: PPOSettings,
     rollout: Rollout,
+    gae_lambda: float,
     standardize: Callable[[np.ndarray], np.ndarray] = standardize,
 ) -> Samples:
     advantages, targets = generalized_advantages(
@@ -239,13 +262,13 @@ def _estimated(
         rollout.values,
         rollout.next_values,
         rollout.ended,
-        settings.gae_lambda,
+        gae_lambda,
     )
     if settings.standardize_advantages:
         advantages = standardize(advantages)
     advantages = advantages * rollout.importance  # This weights the whole clipped objective.
     seen = (rollout.observations, rollout.outputs, rollout.actions, rollout.values)
-    return Samples(*seen, advantages, targets, np.ones_like(targets))
+    return Samples(*seen, advantages, targets, np.ones_like(targets), previous_moves(rollout))
 
 
 def _single_steps(samples: Samples) -> Batches:

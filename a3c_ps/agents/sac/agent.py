@@ -130,7 +130,7 @@ class SAC(GymAgent[SACSettings]):
                 constants, loaded_at, workers = {}, worker.updates, worker.live_workers
                 scheduled, most = worker.scheduled(), settings.updates_per_push(workers)
                 rate = scheduled["learning_rate"] * step_size.factor(0)
-                is_behind = are_better(sampler.shown_scores, actor.scores)
+                is_behind = are_better(sampler.shown_returns, actor.returns)
                 if updates := min(int(owed), most):
                     cloning_cost = is_behind * settings.cloning_cost_after(loaded_at)
                     learning = thread.submit(

@@ -41,11 +41,11 @@ class Sampler:
         self.replay = Replay(settings.replay_size, spec, discount, knows_futures=relabels)
         borrowed = settings.imitation.samples_in(settings.batch_size)
         self._sources = [(self.replay, settings.batch_size - borrowed, settings.recency)]
-        self.shown_scores: list[float] = []
+        self.shown_returns: list[float] = []
         if borrowed:
             rows = fetch_rows(worker, DEMONSTRATIONS, spec, scale)
             episodes = np.split(rows["reward"], rows["ended"].nonzero()[0][:-1] + 1)
-            self.shown_scores = [each.sum() for each in episodes]
+            self.shown_returns = [each.sum() for each in episodes]
             shown = Replay(len(rows), spec, discount, knows_futures=relabels)
             shown.extend(rows)
             self._sources.append((shown, borrowed, 1))

@@ -44,6 +44,7 @@ _ADDED: Mapping[str, Any] = {
     "magnet_cost": 0.0,
     "max_update_epochs": 0,
     "min_envs_per_worker": 1,
+    "min_gae_lambda": 1.0,
     "min_t_max": 1,
     "n_steps_schedule": "constant",
     "normalize_laterals": False,

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from inprocess import Solo
+from inprocess import Solo, settings_for
 
 from a3c_ps.agents.ppo.learner import Learner
 from a3c_ps.agents.ppo.samplers import RewardWindow, make_sampler
+from a3c_ps.learning.actor import Rollout
 
 
 @pytest.mark.slow
@@ -43,6 +44,25 @@ def test_samples_still_belong_to_their_observations(flags):
             updates += 1
     expected = {"rollout": 2 * 128 // 16, "episode": 5 * 4 * 22 // 16}.get(solo.settings.sampling)
     assert updates == expected if expected else updates > 8
+
+
+@pytest.mark.parametrize(("every", "expected"), [(1, 0.8), (32, 1 - 5 / 32), (256, 0.95)])
+def test_on_images_the_trace_is_shorter_where_rewards_are_frequent(every, expected):
+    settings = settings_for("toys:Lamp-v0", agent="ppo", discount=1, standardize_advantages=False)
+    zeros, steps = np.zeros((256, 1), np.float32), np.arange(256)[:, None]
+    rollout = Rollout(*[zeros] * len(Rollout._fields))._replace(
+        outputs=zeros[..., None],
+        actions=zeros[..., None],
+        rewards=1.0 * (steps == 1),
+        rewarded=steps % every == 0,
+        discounts=zeros + 1,
+        ended=zeros > 0,
+        importance=zeros + 1,
+    )
+    sampler = make_sampler(settings, np.random.default_rng(0))
+    *_, last = (each for _ in range(80) for each in sampler.batches(rollout))
+    assert last.samples.advantages[0, 0] == pytest.approx(expected, abs=1e-3)
+    assert settings_for("toys:Lamp-v0", agent="ppo", gae_lambda=0.9).min_gae_lambda == 1
 
 
 @pytest.mark.slow
