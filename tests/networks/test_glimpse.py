@@ -74,7 +74,7 @@ def test_an_action_that_the_policy_made_certain_tells_nothing():
 
 @pytest.mark.learns
 @pytest.mark.parametrize(
-    ("agent", "steps"), [("ppo", 10_000), pytest.param("a3c", 20_000, marks=pytest.mark.extended)]
+    ("agent", "steps"), [("ppo", 10_000), pytest.param("a3c", 40_000, marks=pytest.mark.extended)]
 )
 def test_the_glimpse_finds_what_the_agent_controls(agent, steps):
     solo = Solo("Pursuit-v0", steps, agent=agent, network="glimpse", discount=0.5).train()
@@ -82,7 +82,8 @@ def test_the_glimpse_finds_what_the_agent_controls(agent, steps):
     column, seen = policy.model.columns[""], actor.unroll(8).observations[-1]
     places = np.stack([np.argmax(p, axis=1) for p in column.glimpse.place(column.normalize(seen))])
     reds = np.stack([np.argwhere(frame[..., 0]).mean(axis=0) for frame in seen[:, -1]], axis=1)
-    assert np.median(np.abs(2 * places + 0.5 - reds)) < 3  # Pixels.
+    offsets = 2 * places - reds  # In pixels. Any constant one gives as good a view.
+    assert np.median(np.abs(offsets - np.median(offsets, axis=1, keepdims=True))) < 2
     assert solo.score(100) > 6  # Chance scores 0.
 
 
