@@ -84,9 +84,8 @@ def atari_table(suite: str, env: str, **methods: str) -> str:
             rows.append([game["game"], "; ".join(f"{score:,.1f}" for score in own), *cells])
     if len(shares) == len(SUITES[suite].envs):
         rows.append(["Median", "", *(f"{share:.0%}" for share in np.median(shares, axis=0))])
-    return table(
-        " | ".join(["Game | By seed | Median (human-normalised)", *methods.values()]), rows
-    )
+    published = " | ".join(f"Published {name}" for name in methods.values())
+    return table(f"Game | By seed | Median (human-normalised) | {published}", rows)
 
 
 def time_table(**names: str) -> str:

@@ -13,8 +13,8 @@ import tensorflow as tf
 from a3c_ps.networks.layers import HIDDEN_GAIN, Initializers, flat
 
 _STRIDE = 2  # Pixels between the places that it can attend to.
-_BAND_WIDTHS = np.array([1, 1, 1, 1, 2, 4, 8, 16])  # From the middle outwards, in a frame of:
-_FRAME_SIZE = 42
+_BAND_WIDTHS = np.array([1, 1, 1, 1, 2, 4, 8, 16])  # In pixels, from the middle outwards.
+_FRAME_SIZE = 42  # Larger frames get wider bands.
 # 16 x 16 bands of so many channels are few enough for SOAP to rotate, on which learning depends.
 _CHANNELS = 3
 _FEATURES = 128
@@ -74,14 +74,14 @@ def view_from(pictures: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Te
 
     The result's columns come before its rows.
     """
-    for shares in (rows, columns):
-        side, other, channels = pictures.shape[1:]
-        bands = tf.tensordot(shares, _bands(shares.shape[1], side), axes=1)
-        sums = bands @ tf.reshape(pictures, (-1, side, other * channels))
-        pictures = tf.reshape(sums, (-1, bands.shape[1], other, channels))
-        if shares is rows:
-            pictures = tf.transpose(pictures, (0, 2, 1, 3))
-    return pictures
+    return _sum_rows(tf.transpose(_sum_rows(pictures, rows), (0, 2, 1, 3)), columns)
+
+
+def _sum_rows(pictures: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
+    height, width, channels = pictures.shape[1:]
+    bands = tf.tensordot(shares, _bands(shares.shape[1], height), axes=1)
+    sums = bands @ tf.reshape(pictures, (-1, height, width * channels))
+    return tf.reshape(sums, (-1, bands.shape[1], width, channels))
 
 
 def _bands(places: int, side: int) -> np.ndarray:
