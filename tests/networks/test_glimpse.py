@@ -41,7 +41,14 @@ class Pursuit(gymnasium.Env):
         return self.show(), reward, False, False, {}
 
 
+def steered_pursuit():
+    """The move is whichever lies nearest to a continuous direction."""
+    directions = spaces.Box(-1, 1, (2,))
+    return gymnasium.wrappers.TransformAction(Pursuit(), lambda a: np.argmax(MOVES @ a), directions)
+
+
 gymnasium.register("Pursuit-v0", Pursuit, max_episode_steps=12)
+gymnasium.register("SteeredPursuit-v0", steered_pursuit, max_episode_steps=12)
 
 
 def test_a_scene_looks_the_same_wherever_it_is():
@@ -74,10 +81,15 @@ def test_an_action_that_the_policy_made_certain_tells_nothing():
 
 @pytest.mark.learns
 @pytest.mark.parametrize(
-    ("agent", "steps"), [("ppo", 10_000), pytest.param("a3c", 40_000, marks=pytest.mark.extended)]
+    ("env", "agent", "steps"),
+    [
+        ("Pursuit-v0", "ppo", 10_000),
+        pytest.param("Pursuit-v0", "a3c", 40_000, marks=pytest.mark.extended),
+        pytest.param("SteeredPursuit-v0", "ppo", 15_000, marks=pytest.mark.extended),
+    ],
 )
-def test_the_glimpse_finds_what_the_agent_controls(agent, steps):
-    solo = Solo("Pursuit-v0", steps, agent=agent, network="glimpse", discount=0.5).train()
+def test_the_glimpse_finds_what_the_agent_controls(env, agent, steps):
+    solo = Solo(env, steps, agent=agent, network="glimpse", discount=0.5).train()
     actor, policy = solo.actor()
     column, seen = policy.model.columns[""], actor.unroll(8).observations[-1]
     places = np.stack([np.argmax(p, axis=1) for p in column.glimpse.place(column.normalize(seen))])

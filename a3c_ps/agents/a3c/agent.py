@@ -7,10 +7,11 @@ import tensorflow as tf
 
 from a3c_ps.agents.a3c.config import A3CSettings
 from a3c_ps.agents.base.actor_critic import ActorCriticAgent
-from a3c_ps.interface.extra_loss import LossInputs, extra_loss
+from a3c_ps.interface.extra_loss import LossInputs
 from a3c_ps.interface.worker import WorkerContext
 from a3c_ps.learning.actor import Actor, Rollout
-from a3c_ps.learning.inverse_dynamics import action_information, moves_spec, previous_moves
+from a3c_ps.learning.auxiliary import AuxiliaryLoss
+from a3c_ps.learning.inverse_dynamics import moves_spec, previous_moves
 from a3c_ps.learning.step_size import StepSize
 from a3c_ps.networks.actor_critic import ActivationCache, Policy, PolicyOutput, merge_time
 from a3c_ps.ps.layout import POLICY, Group
@@ -106,8 +107,8 @@ class Learner:
         self._gradients = Compiled(
             self._gradients_op, *seen, rows, rows, moves_spec(space), tf.TensorSpec(()), *recorded
         )
-        added = {"action_information": policy.model.has_glimpse, "extra_loss": settings.extra_loss}
-        self._metrics = (*_METRICS, *(name for name, is_used in added.items() if is_used))
+        self._auxiliary = AuxiliaryLoss(policy.model, settings.extra_loss)
+        self._metrics = (*_METRICS, *self._auxiliary.metrics)
         total = tf.TensorSpec((2 if settings.separate_optimizers else 1, sum(policy.weights.sizes)))
         self._clip = Compiled(self._clip_op, total)
         self._review = Compiled(self._review_op, *seen, tf.TensorSpec((None, None, space.outputs)))
@@ -221,16 +222,11 @@ class Learner:
             if settings.environment.normalize_rewards
             else value_loss
         )
-        parts = [policy_loss - entropy_cost * entropy, settings.value_cost * bounded]
-        added = []
-        if evidence is not None:
-            added.append(action_information(self._space, evidence, merge_time(moves)))
-            parts[0] -= added[-1]
-        if settings.extra_loss:
-            seen = map(merge_time, (observations, actions, advantages, targets))
-            learnt = outputs, policy.log_probability(merge_time(actions)), values, weights.trainable
-            added.append(extra_loss(settings.extra_loss, LossInputs._make([*seen, *learnt])))
-            parts[0] += added[-1]
+        seen = map(merge_time, (observations, actions, advantages, targets))
+        learnt = outputs, policy.log_probability(merge_time(actions)), values, weights.trainable
+        inputs = LossInputs._make([*seen, *learnt])
+        auxiliary, added = self._auxiliary(inputs, evidence, merge_time(moves))
+        parts = [policy_loss - entropy_cost * entropy + auxiliary, settings.value_cost * bounded]
         if not settings.separate_optimizers:
             parts = [tf.add_n(parts)]
         if settings.loss_reduction == "sum":

@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from a3c_ps.agents.ppo.config import PPOSettings
 from a3c_ps.agents.ppo.samplers import Batches, Samples
-from a3c_ps.interface.extra_loss import LossInputs, extra_loss
+from a3c_ps.interface.extra_loss import LossInputs
 from a3c_ps.interface.worker import WorkerContext
-from a3c_ps.learning.inverse_dynamics import action_information, moves_spec
+from a3c_ps.learning.auxiliary import AuxiliaryLoss
+from a3c_ps.learning.inverse_dynamics import moves_spec
 from a3c_ps.learning.optimizer import LocalOptimizer
 from a3c_ps.networks.actor_critic import Policy, merge_time
 from a3c_ps.ps.layout import POLICY
@@ -51,8 +52,8 @@ class Learner:
             *[tf.TensorSpec((None, None))] * 4,
             moves_spec(space),
         )
-        added = {"action_information": policy.model.has_glimpse, "extra_loss": settings.extra_loss}
-        self._metrics = (*_METRICS, *(name for name, is_used in added.items() if is_used))
+        self._auxiliary = AuxiliaryLoss(policy.model, settings.extra_loss)
+        self._metrics = (*_METRICS, *self._auxiliary.metrics)
         rates = tf.TensorSpec((3,))  # The learning rate, the entropy cost and the clip range.
         picks = tf.TensorSpec((None, None), tf.int32)
         span = tf.TensorSpec((2,), tf.int32)
@@ -130,8 +131,9 @@ class Learner:
         old = Samples(observations, *map(merge_time, rest))
         outputs, values, _, evidence = self._policy.model.unroll(observations, state, ended)
         policy = distribution(space, outputs, epsilon)
+        log_probabilities = policy.log_probability(old.actions)
         surrogate = losses.clipped_surrogate(
-            policy.log_probability(old.actions),
+            log_probabilities,
             distribution(space, old.outputs, epsilon).log_probability(old.actions),
             old.advantages,
             clip_range if settings.clip_policy else _NO_CLIP,
@@ -156,17 +158,11 @@ class Learner:
             else value_loss
         )
         loss = policy_loss + settings.value_cost * old.weights * bounded - entropy_cost * entropy
-        added = []
-        if evidence is not None:
-            added.append(action_information(space, evidence, old.previous_moves))
-            loss -= added[-1]
-        if settings.extra_loss:
-            seen = merge_time(observations), old.actions, old.advantages, old.targets
-            learnt = outputs, policy.log_probability(old.actions), values, weights.trainable
-            added.append(extra_loss(settings.extra_loss, LossInputs(*seen, *learnt)))
-            loss += added[-1]
+        seen = merge_time(observations), old.actions, old.advantages, old.targets
+        inputs = LossInputs(*seen, outputs, log_probabilities, values, weights.trainable)
+        auxiliary, added = self._auxiliary(inputs, evidence, old.previous_moves)
         gradient, norm = clip_gradient_op(
-            weights.flatten(tf.gradients(tf.reduce_mean(loss), weights.trainable)),
+            weights.flatten(tf.gradients(tf.reduce_mean(loss + auxiliary), weights.trainable)),
             settings.optimization.clip_norm,
             settings.clip_elements,
             settings.clip_average_norm,
