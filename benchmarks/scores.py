@@ -70,22 +70,32 @@ def control_table(runs: Runs) -> str:
     return table("Task | Steps | Score, by seed | Median | Published PPO, 1M steps", rows)
 
 
-def atari_table(suite: str, env: str, **methods: str) -> str:
-    """Takes the form of the games' ids, and a name for each column of published scores."""
-    runs, rows, shares = runs_of(suite), [], []
-    with (HERE / f"published_{suite}.csv").open(newline="") as file:
+def sticky_table() -> str:
+    methods = {"rainbow": "Rainbow", "iqn_impala": "IQN", "bbf": "BBF"}
+    runs, rows, shares = runs_of("sticky"), [], []
+    with (HERE / "published_sticky.csv").open(newline="") as file:
         for game in csv.DictReader(file):
-            if not (own := [run["mean"] for run in runs.get(env.format(game["game"]), [])]):
+            if not (own := [run["mean"] for run in runs.get(f"ALE/{game['game']}-v5", [])]):
                 continue
             scores = np.array([statistics.median(own), *(game[name] for name in methods)], float)
             random, human = float(game["random"]), float(game["human"])
             shares.append((scores - random) / (human - random))
             cells = [f"{s:,.1f} ({h:.0%})" for s, h in zip(scores, shares[-1], strict=True)]
             rows.append([game["game"], "; ".join(f"{score:,.1f}" for score in own), *cells])
-    if len(shares) == len(SUITES[suite].envs):
+    if len(shares) == len(SUITES["sticky"].envs):
         rows.append(["Median", "", *(f"{share:.0%}" for share in np.median(shares, axis=0))])
     published = " | ".join(f"Published {name}" for name in methods.values())
     return table(f"Game | By seed | Median (human-normalised) | {published}", rows)
+
+
+def dqn_table() -> str:
+    rows = []
+    for suite in ("dqn", "dqn_long"):
+        for own in runs_of(suite).values():
+            means = [run["mean"] for run in own]
+            cells = "; ".join(f"{mean:.1f}" for mean in means), f"{statistics.median(means):.1f}"
+            rows.append([f"`{suite}`", f"{SUITES[suite].steps:,}", *cells])
+    return table("Suite | Steps | Score on Pong, by seed | Median", rows)
 
 
 def time_table(**names: str) -> str:
@@ -231,13 +241,8 @@ def main() -> None:
         cheetah_sb3="The same, Stable-Baselines3",
         pong="Pong to +18",
     )
-    games = {
-        "atari": atari_table("atari", "{}NoFrameskip-v4", ppo_500k="PPO", rainbow_500k="Rainbow"),
-        "sticky": atari_table(
-            "sticky", "ALE/{}-v5", rainbow="Rainbow", iqn_impala="IQN", bbf="BBF"
-        ),
-    }
-    fill(PAGE, {"control": control_table(control), "time": times} | games)
+    fill(PAGE, {"control": control_table(control), "time": times, "sticky": sticky_table()})
+    fill(PAGE.with_name("dqn.md"), {"pong": dqn_table()})
     fill(PAGE.with_name("scale.md"), {"last": workers_table()})
     times = time_table(
         sac_cheetah="HalfCheetah to 5,000",
@@ -251,8 +256,9 @@ def main() -> None:
     fill(PAGE.with_name("demonstrations.md"), {"shown": shown_table()})
     fill(PAGE.with_name("games.md"), {"games": games_table()})
     fill(PAGE.with_name("benchmarks.md"), {"counts": counts_table()})
+    draw(runs_of("dqn", "dqn_long"), PAGE.with_name("dqn-pong.png"))
     draw(runs_of("sac"), PAGE.with_name("sac.png"), is_off_policy=True)
-    for name in ("control", "atari", "sticky", "pong"):
+    for name in ("control", "sticky", "pong"):
         if runs := control if name == "control" else runs_of(name):
             draw(runs, PAGE.with_name(f"scores-{name}.png"))
 

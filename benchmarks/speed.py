@@ -112,7 +112,7 @@ def cartpole(seconds: float) -> Table:
 
 def release(seconds: float, baseline: Path) -> Table:
     checkouts = peers.HERE.parent, baseline.absolute()
-    tasks = {"HalfCheetah-v5": _COMPILED_AFTER, "minigrid:MiniGrid-DoorKey-8x8-v0": 0}
+    tasks = {"HalfCheetah-v5": _COMPILED_AFTER, "minigrid:MiniGrid-DoorKey-8x8-v0": 0, "pong": 0}
     for env, after in tasks.items():
         runs = (
             own(f"--env={env}", "--agent=ppo", after=after, checkout=each) for each in checkouts

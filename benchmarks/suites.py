@@ -26,7 +26,6 @@ from a3c_ps.rundir.checkpoints import Checkpoints
 from a3c_ps.rundir.files import append_rows, read_rows
 
 RESULTS = HERE / "results"
-GAMES = "Pong Breakout Boxing Freeway Assault Kangaroo RoadRunner KungFuMaster Gopher Alien"
 _STICKY = "Alien Asterix BankHeist Boxing Breakout DemonAttack Frostbite Gopher MsPacman Pong"
 _CURVE_POINTS = 20
 _SHOWN = 20  # Episodes of demonstrations.
@@ -45,7 +44,8 @@ class Suite(NamedTuple):
     teacher: str = ""  # A suite that has run, whose policy with the same seed gives demonstrations.
 
 
-_SAC, _MANY = ("--agent=sac",), ("--workers=16",)
+_SAC, _DQN, _MANY = ("--agent=sac",), ("--agent=dqn",), ("--workers=16",)
+_PONG = ["PongNoFrameskip-v4"]
 _CHEETAH, _FETCH = ["HalfCheetah-v5"], "gymnasium_robotics:Fetch"
 _MUJOCO = [*_CHEETAH, "Hopper-v5", "Walker2d-v5", "Humanoid-v5"]
 _COUNTS, _MAZE = ("--pseudo_counts",), "minigrid:MiniGrid-MultiRoom-N4-S5-v1"
@@ -56,9 +56,10 @@ _ONE_MAZE = "--wrappers=" + ",".join(
 SUITES = {
     "classic": Suite(["LunarLander-v3", "CartPole-v1", "Pendulum-v1"], 5, 300_000, 100),
     "mujoco": Suite(_MUJOCO, 3, 10**6, 10),
-    "atari": Suite([f"{game}NoFrameskip-v4" for game in GAMES.split()], 1, 500_000, 10),
     "sticky": Suite([f"ALE/{game}-v5" for game in _STICKY.split()], 1, 500_000, 10),
-    "pong": Suite(["PongNoFrameskip-v4"], 3, 2 * 10**6, 10, goal=18, checkpoint_every=15),
+    "pong": Suite(_PONG, 5, 2 * 10**6, 10, goal=18, checkpoint_every=15),
+    "dqn": Suite(_PONG, 5, 150_000, 10, flags=_DQN),
+    "dqn_long": Suite(_PONG, 1, 10**6, 10, flags=_DQN),
     "maze": Suite([_MAZE], 3, 150_000, 100, flags=(*_COUNTS, _ONE_MAZE)),
     "maze_plain": Suite([_MAZE], 3, 150_000, 100, flags=(_ONE_MAZE,)),
     "sparse": Suite(_SPARSE, 3, 150_000, 100, flags=_COUNTS),

@@ -234,6 +234,7 @@ class Flags(TypedDict, total=False):
     share_steps: float | None
     shared_torso: bool | None
     sizes: Text
+    slow_pixel_gain: float | None
     slow_step_seconds: float | None
     soap_decay: float | None
     soap_max_side: float | None

@@ -26,6 +26,7 @@ PUBLISHED: dict[str, Any] = {
     "clip_rewards": True,
     "normalize_rewards": False,
     "running_inputs": False,
+    "slow_pixel_gain": 1.0,
     "stack_padding": "zero",
 }
 # What the environment decides anew when `eval --env` names another.

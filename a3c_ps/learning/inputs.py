@@ -7,6 +7,7 @@ import numpy as np
 from a3c_ps.envs.spec import EnvSpec
 from a3c_ps.interface.gym_settings import GymSettings
 from a3c_ps.interface.worker import WorkerContext
+from a3c_ps.networks.config import NetworkSettings
 from a3c_ps.ps.layout import Sums, Tensors, prefixed
 from a3c_ps.rl import input_statistics as measure
 from a3c_ps.rl.input_statistics import MEAN, SCALE
@@ -32,10 +33,18 @@ def input_tables(settings: GymSettings, spec: EnvSpec, prefix: str = "") -> dict
     tables = {
         STEPS: Sums((1,)),
         SAMPLE: Sums(measure.sample_shape(spec)),
-        PIXELS: Sums((3, measure.pixel_count(spec))),
+        PIXELS: Sums((4, measure.pixel_count(spec))),
         STATISTICS: Sums((2, *spec.unpacked.shape[1:]), lambda own: as_weights(own, prefix)),
     }
     return {prefix + name: table for name, table in tables.items() if all(table.shape)}
+
+
+def statistics_for(
+    networks: NetworkSettings, sample: np.ndarray, moments: np.ndarray, spec: EnvSpec
+) -> np.ndarray:
+    """Returns `input_statistics` as the settings ask for them."""
+    how = networks.has_running_inputs, networks.sparse_input_size, networks.slow_pixel_gain
+    return measure.input_statistics(sample, moments, spec, *how)
 
 
 def as_weights(statistics: np.ndarray, prefix: str = "") -> Tensors:
@@ -54,9 +63,9 @@ class RunningInputs:
     def __init__(
         self, settings: GymSettings, spec: EnvSpec, worker: WorkerContext, prefix: str = ""
     ) -> None:
-        self._spec, self._sparse_size = spec, settings.networks.sparse_input_size
+        self._spec, self._networks = spec, settings.networks
         self._tables = {name: worker.table(prefix + name) for name in input_tables(settings, spec)}
-        self._frames: list[np.ndarray] = []
+        self._frames: list[np.ndarray] = []  # The newest two of each stack.
         self._steps = 0
         self._statistics = self._given = np.zeros(0)
         if self._tables:
@@ -72,9 +81,10 @@ class RunningInputs:
         """Takes [T, B, stack, ...] observations."""
         if not self._tables:
             return
-        self._frames.append(observations[:, :, -1].reshape(-1, *observations.shape[3:]).copy())
+        stacks = observations.reshape(-1, *observations.shape[2:])
+        self._frames.append(stacks[:, -2:].copy())
         count = sum(map(len, self._frames))
-        most = min(_GROWTH * self._steps, _MOST_FRAMES, _MOST_BYTES / self._frames[0][0].nbytes)
+        most = min(_GROWTH * self._steps, _MOST_FRAMES, _MOST_BYTES / stacks[0, -1].nbytes)
         if count >= most:
             self._share(np.concatenate(self._frames))
             self._frames = []
@@ -86,24 +96,20 @@ class RunningInputs:
         self._given = self._statistics
         return as_weights(self._statistics)
 
-    def _share(self, frames: np.ndarray) -> None:
-        spec, tables = self._spec, self._tables
+    def _share(self, pairs: np.ndarray) -> None:
+        spec, tables, frames = self._spec, self._tables, pairs[:, -1]
         self._steps = int(tables[STEPS].add(np.array([len(frames)], float))[0])
         before = self._steps - len(frames)
-        moments = np.zeros((3, 0))
+        moments = np.zeros((4, 0))
         if PIXELS in tables:
-            moments = tables[PIXELS].add(measure.pixel_moments(frames, spec))
+            moments = tables[PIXELS].add(measure.pixel_moments(frames, pairs[:, 0], spec))
         if SAMPLE in tables:
             share, random = 1 - (before / self._steps) ** 2, np.random.default_rng(before)
             tables[SAMPLE].replace(measure.draw_sample(frames, spec, share, random))
         if _mark(before) < _mark(self._steps) or self._reveals_an_input(frames):
             empty = np.zeros(measure.sample_shape(spec))
             sample = tables[SAMPLE].read() if SAMPLE in tables else empty
-            tables[STATISTICS].write(
-                measure.input_statistics(
-                    sample, moments, spec, running=True, sparse_size=self._sparse_size
-                )
-            )
+            tables[STATISTICS].write(statistics_for(self._networks, sample, moments, spec))
         statistics = tables[STATISTICS].read()
         if not np.array_equal(statistics, self._statistics):
             self._statistics = statistics

@@ -11,10 +11,10 @@ from a3c_ps.envs.atari import atari_id
 from a3c_ps.envs.factory import closing_batches, make_batch, spec_of
 from a3c_ps.envs.spec import Trajectory
 from a3c_ps.interface.gym_settings import GymSettings
-from a3c_ps.learning.inputs import PIXELS, SAMPLE, STATISTICS, STEPS, as_weights
+from a3c_ps.learning.inputs import PIXELS, SAMPLE, STATISTICS, STEPS, as_weights, statistics_for
 from a3c_ps.networks.layers import Weights
 from a3c_ps.ps.layout import CONSTANTS, TABLES, Tensors, prefixed
-from a3c_ps.rl.input_statistics import SCALE, draw_sample, input_statistics, pixel_moments
+from a3c_ps.rl.input_statistics import SCALE, draw_sample, pixel_moments
 
 log = logging.getLogger(__name__)
 
@@ -38,23 +38,19 @@ def measured_tensors(
     values = weights.read()
     constants = {name: values[name] for name in weights.shapes(trainable=False)}
     tables = {}
-    frames = None
+    pairs = None  # [N, 2, ...], of frames that follow each other. A stack of one has no other.
     if shown and settings.networks.input_norm == "standardize":
-        frames = np.concatenate([each.frames for each in shown])
+        earlier = np.concatenate([np.roll(each.frames, 1, axis=0) for each in shown])
+        pairs = np.stack([earlier, np.concatenate([each.frames for each in shown])], axis=1)
     elif settings.networks.random_play_steps:
-        frames = random_observations(settings, settings.networks.random_play_steps, random, part=-1)
-        log.info("Random play took %d steps, to measure the inputs.", len(frames))
-    if frames is not None:
-        spec = spec_of(settings.environment)
+        count = settings.networks.random_play_steps
+        pairs = random_observations(settings, count, random, part=slice(-2, None))
+        log.info("Random play took %d steps, to measure the inputs.", len(pairs))
+    if pairs is not None:
+        spec, frames = spec_of(settings.environment), pairs[:, -1]
         sample = draw_sample(frames, spec, 1, np.random.default_rng(0))
-        moments = pixel_moments(frames, spec)
-        statistics = input_statistics(
-            sample,
-            moments,
-            spec,
-            settings.networks.has_running_inputs,
-            settings.networks.sparse_input_size,
-        )
+        moments = pixel_moments(frames, pairs[:, 0], spec)
+        statistics = statistics_for(settings.networks, sample, moments, spec)
         constants |= as_weights(statistics)
         if settings.networks.has_running_inputs:
             steps = np.array([len(frames)], np.float64)

@@ -203,10 +203,9 @@ class NetworkSettings(Checked):
         needs=_STANDARDIZE,
     )
     running_inputs: bool = setting(
-        False,
-        "standardize: keep the statistics up to date with what all workers see. auto: on, but for "
-        "Atari's pixels, whose range is known, and where --init_from brings its own.",
-        auto=lambda values: values.facts.kind is not EnvKind.ATARI,
+        True,
+        "standardize: keep the statistics up to date with what all workers see, unless --init_from "
+        "brings its own.",
         fixed=True,
         needs=_STANDARDIZE,
     )
@@ -222,6 +221,14 @@ class NetworkSettings(Checked):
         "The size at which a mostly constant feature is seen when it departs, as a rare one-hot "
         "does; 0: as many standard deviations as that is.",
         minimum=0,
+        fixed=True,
+        needs=_STANDARDIZE,
+    )
+    slow_pixel_gain: float = setting(
+        0.2,
+        "Dim pixels that change slowly, such as a score's, as far as this factor; 1: never.",
+        above=0,
+        maximum=1,
         fixed=True,
         needs=_STANDARDIZE,
     )

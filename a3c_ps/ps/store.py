@@ -71,7 +71,7 @@ class Store:
 
     def write(self, tensors: Mapping[str, np.ndarray]) -> None:
         if self._upgrade:
-            tensors = {**self._upgrade(dict(tensors)), **tensors}
+            tensors = {**tensors, **self._upgrade(dict(tensors))}
         for group in self._weights():
             group.write(tensors)
         for name, table in self.tables.items():

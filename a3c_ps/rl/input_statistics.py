@@ -18,6 +18,9 @@ _SAMPLE_VALUES = 2**19  # A sample of many features has fewer rows.
 _LEAST_ROWS, _MOST_ROWS = 128, 4096
 _RARE = 0.05  # Values in up to this share of the steps can be outliers.
 _FENCE = 10  # An outlier is so many times as far from the median as the values that are not rare.
+# A pixel is slow if less than this share of its variance is new at each step. One that keeps its
+# value for N steps, and then draws another, has 1 / N.
+_SLOW_SHARE = 0.1
 
 
 def sample_shape(spec: EnvSpec) -> tuple[int, int]:
@@ -56,13 +59,21 @@ def draw_sample(
     return sample
 
 
-def pixel_moments(frames: np.ndarray, spec: EnvSpec) -> np.ndarray:
-    """Returns the count, the sum and the sum of squares of each pixel, as [3, pixels]."""
-    images = [each for part, each in _split(frames, spec).items() if part.kind == "image"]
-    pixels = np.hstack([np.zeros((len(frames), 0), np.uint8), *images])
+def pixel_moments(frames: np.ndarray, earlier: np.ndarray, spec: EnvSpec) -> np.ndarray:
+    """Returns each pixel's count, sum, sum of squares and sum of squared changes, as [4, pixels].
+
+    The changes are from each of the `earlier` frames to its own of the [N, ...] `frames`.
+    """
+    pixels = _pixels(frames, spec)
     total = pixels.sum(axis=0, dtype=np.float64)
-    squares = np.einsum("np,np->p", pixels, pixels, dtype=np.float64)
-    return np.stack([np.full_like(total, len(frames)), total, squares])
+    changes = np.subtract(pixels, _pixels(earlier, spec), dtype=np.int16)
+    squares = (np.einsum("np,np->p", each, each, dtype=np.float64) for each in (pixels, changes))
+    return np.stack([np.full_like(total, len(frames)), total, *squares])
+
+
+def _pixels(frames: np.ndarray, spec: EnvSpec) -> np.ndarray:
+    images = [each for part, each in _split(frames, spec).items() if part.kind == "image"]
+    return np.hstack([np.zeros((len(frames), 0), np.uint8), *images])
 
 
 def unpacked(frames: np.ndarray, spec: EnvSpec) -> np.ndarray:
@@ -71,7 +82,12 @@ def unpacked(frames: np.ndarray, spec: EnvSpec) -> np.ndarray:
 
 
 def input_statistics(
-    sample: np.ndarray, moments: np.ndarray, spec: EnvSpec, running: bool, sparse_size: float
+    sample: np.ndarray,
+    moments: np.ndarray,
+    spec: EnvSpec,
+    running: bool,
+    sparse_size: float,
+    slow_gain: float = 1.0,
 ) -> np.ndarray:
     """Returns each input's mean and scale, as [2, ...], from a sample and from `pixel_moments`.
 
@@ -82,7 +98,7 @@ def input_statistics(
     for part in parts_of(spec):
         if part.kind == "image":
             own, moments = np.split(moments, [part.size], axis=1)
-            mean, spread = _of_image(*own)
+            mean, spread = _of_image(own, slow_gain)
         else:
             own, features = np.split(features, [part.shape[-1]], axis=1)
             mean, spread = np.tile(own, part.size // part.shape[-1])
@@ -117,14 +133,19 @@ def mean_and_spread(sample: np.ndarray, sparse_size: float) -> np.ndarray:
     return np.stack([medians[:, 0] + mean * units[:, 0], spread * units[:, 0]])
 
 
-def _of_image(count: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ndarray:
+def _of_image(moments: np.ndarray, slow_gain: float) -> np.ndarray:
     """All pixels share one spread, since most never change.
 
-    It is taken after centring, so that the few things that move come out large.
+    It is taken after centring, so that the few things that move come out large. Slow pixels, such
+    as a score's, are dimmed as far as `slow_gain`: they tell one stretch of play from all others,
+    so a network can use them to learn its luck by heart.
     """
-    mean = total / count
-    variance = np.maximum(squares / count - np.square(mean), 0)
-    return np.stack([mean, np.full(mean.shape, 2 * np.sqrt(variance.mean()))])
+    mean, squares, changes = moments[1:] / moments[0]
+    variance = np.maximum(squares - np.square(mean), 0)
+    shares = np.divide(changes, 2 * variance, out=np.zeros_like(mean), where=variance > 0)
+    gains = np.clip(np.square(shares / _SLOW_SHARE), slow_gain, 1)
+    gains[variance == 0] = gains.max()  # Their pace is not known yet.
+    return np.stack([mean, 2 * np.sqrt(np.mean(variance * np.square(gains))) / gains])
 
 
 def parts_of(spec: EnvSpec) -> tuple[Part, ...]:

@@ -36,14 +36,13 @@ features = st.builds(
 )
 
 
-def statistics_of(frames, spec=None, running=True, sparse_size=0.5):
+def statistics_of(frames, spec=None, running=True, sparse_size=0.5, slow_gain=0.2):
     if spec is None:
         frames = frames[:, None]
         spec = EnvSpec((1, 1), ACTIONS, float_type=frames.dtype.name)
     sample = measure.draw_sample(frames, spec, 1, np.random.default_rng(0))
-    return measure.input_statistics(
-        sample, measure.pixel_moments(frames, spec), spec, running, sparse_size
-    )
+    moments = measure.pixel_moments(frames, np.roll(frames, 1, axis=0), spec)
+    return measure.input_statistics(sample, moments, spec, running, sparse_size, slow_gain)
 
 
 def layer_for(values):
@@ -117,6 +116,28 @@ def test_an_image_is_scaled_by_what_moves():
     np.testing.assert_allclose(scale, 1 / 4)
 
 
+def blinking(*periods):
+    """Returns frames of one row, whose pixels each flip after their own number of steps."""
+    return (np.arange(1200)[:, None, None] // periods % 2 * 8).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("periods", "slow_gain", "gains"),
+    [
+        ((1, 10, 30, 100, 1200), 0.2, (1, 1, 4 / 9, 0.2, 1)),
+        ((1, 10, 30, 100, 1200), 1, (1, 1, 1, 1, 1)),
+        ((100, 200, 1200), 0.2, (1, 1, 1)),  # In a slow world, nothing is dimmed.
+    ],
+)
+def test_slow_pixels_are_dimmed_beside_fast_ones_in_a_picture_of_the_same_size(
+    periods, slow_gain, gains
+):
+    frames = blinking(*periods)
+    mean, scale = statistics_of(frames, EnvSpec((1, 1, len(periods)), ACTIONS), slow_gain=slow_gain)
+    np.testing.assert_allclose(scale[0] / scale.max(), gains)
+    assert ((frames - mean) * scale).std() == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize(("size", "seen"), [(0.5, 0.5), (0, 7)])
 def test_a_rare_one_hot_is_seen_at_its_size_or_as_released_runs_saw_it(size, seen):
     mean, scale = statistics_of((np.arange(4000) % 50 == 0).astype("f"), sparse_size=size)
@@ -130,7 +151,7 @@ def test_a_grids_channels_are_measured_over_all_cells_and_a_sample_can_be_remade
     statistics = statistics_of(grid.reshape(500, -1).view(np.uint8), spec)
     np.testing.assert_allclose(statistics[1], [1, 1e30] * 9, rtol=0.03)
     sample = _sample_like(statistics, spec)
-    remade = measure.input_statistics(sample, np.zeros((3, 0)), spec, running=True, sparse_size=0.5)
+    remade = measure.input_statistics(sample, np.zeros((4, 0)), spec, running=True, sparse_size=0.5)
     np.testing.assert_allclose(remade, statistics, rtol=1e-6)
 
 

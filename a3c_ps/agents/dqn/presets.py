@@ -75,9 +75,7 @@ _DEFAULT_ATARI: dict[str, Any] = {
     "soap_momentum": 0.5,
     "soap_decay": 0.99,
     "learning_rate": by_optimizer(soap=1e-3, others=5e-4),
-    "learning_rate_schedule": Auto(
-        lambda v: f"0:1,{_annealed(v, 0.5)}:1,{_annealed(v, 0.9)}:0.2,1:0.05"
-    ),
+    "learning_rate_schedule": Auto(lambda v: f"0:1,{_annealed(v, 1)}:0.3"),
     "replay_size": Auto(_atari_replay_size),
     "envs_per_worker": 8,
     "t_max": 4,

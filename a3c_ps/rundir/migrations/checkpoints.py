@@ -9,6 +9,7 @@ from a3c_ps.envs.spec import EnvSpec
 from a3c_ps.rl.input_statistics import CHANGE_ROWS, parts_of, sample_shape
 
 _PERIODS = _PERIOD_STEPS = 1024
+_SUMS = 3  # Of ones, of values and of squares.
 
 
 def migrated_tables(
@@ -27,8 +28,11 @@ def migrated_tables(
             statistics = np.array(pair, np.float64)
             tables[f"{own}input_steps"] = moments.ravel()[:1]
             tables[f"{own}input_sample"] = _sample_like(statistics, spec)
-            tables[f"{own}pixel_moments"] = moments.reshape(3, -1)[:, _is_pixel(spec)]
+            tables[f"{own}pixel_moments"] = moments.reshape(_SUMS, -1)[:, _is_pixel(spec)]
             tables[f"{own}input_statistics"] = statistics
+        pixels = (dict(tensors) | tables).get(f"{own}pixel_moments")
+        if pixels is not None and len(pixels) == _SUMS:  # Such a run has no use for the changes.
+            tables[f"{own}pixel_moments"] = np.pad(pixels, [(0, 1), (0, 0)])
         if (moments := tensors.get(f"{own}return_moments")) is not None and moments[0]:
             tables[f"{own}return_periods"] = _periods_like(*moments)
     return tables

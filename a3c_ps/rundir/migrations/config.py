@@ -56,6 +56,7 @@ _ADDED: Mapping[str, Any] = {
     "random_play_seconds": 0.0,
     "rewind_schedules": False,
     "running_inputs": False,
+    "slow_pixel_gain": 1.0,
     "slow_step_seconds": 0.0,
     "soap_decay": 0.95,
     "soap_max_side": 1024,

@@ -14,8 +14,8 @@ MATCH = "toys:Match-v0"
 @pytest.mark.parametrize("max_steps", [150_000, 1_000_000, 10**10, 0])
 def test_on_atari_a_long_run_anneals_as_early_as_a_short_one(max_steps):
     settings = settings_for("pong", agent="dqn", workers=2, max_steps=max_steps)
-    expected = {"epsilon": 0.01, "n_steps": 5, "learning_rate": 2e-4}
-    assert settings.scheduled(135_000 / settings.schedule_steps()) == pytest.approx(expected, 0.01)
+    expected = {"epsilon": 0.01, "n_steps": 5, "learning_rate": 3e-4}
+    assert settings.scheduled(150_000 / settings.schedule_steps()) == pytest.approx(expected, 0.01)
     assert settings.scheduled(10_000 / settings.schedule_steps())["n_steps"] == 10
 
 
