@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -62,7 +61,7 @@ def measured_tensors(
 
 @closing_batches()
 def random_observations(
-    settings: GymSettings, count: int, random: np.random.Generator, part: Any = slice(None)
+    settings: GymSettings, count: int, random: np.random.Generator, part: slice = slice(None)
 ) -> np.ndarray:
     """Returns `count` observations, or fewer if that would take over --random_play_seconds.
 

@@ -57,9 +57,6 @@ class ReplayActor:
             actions = choose(self._observations, self._is_first)
             step = self._envs.step(actions)
             self._worker.record_steps(step.taken, self._tracker.add(step).values())
-            self._sums += step.clipped_rewards(self._settings)
-            self.returns.extend(self._sums[step.ended].tolist())
-            self._sums[step.ended] = 0
             seen.append(self._observations)
             steps.append(step)
             self._add(actions, step)
@@ -76,9 +73,13 @@ class ReplayActor:
     def _add(self, actions: np.ndarray, step: Step) -> None:
         self._observations, terminal = step.observations, step.terminal(self._settings)
         self._is_first = terminal | step.restarts
+        rewards = step.clipped_rewards(self._settings)
+        self._sums += rewards
+        self.returns.extend(self._sums[step.ended].tolist())
+        self._sums[step.ended] = 0
         rows = np.empty(len(actions), self._type)
         rows["key"], rows["acted"], rows["action"] = self._keys, True, actions
-        rows["reward"] = step.clipped_rewards(self._settings)
+        rows["reward"] = rewards
         rows["terminal"], rows["ended"] = terminal, step.ended
         rows["frame"] = step.observations[:, -1]
         rows["frame"][step.truncated] = step.final_observations[:, -1]

@@ -87,7 +87,7 @@ def input_statistics(
     spec: EnvSpec,
     running: bool,
     sparse_size: float,
-    slow_gain: float = 1.0,
+    slow_gain: float,
 ) -> np.ndarray:
     """Returns each input's mean and scale, as [2, ...], from a sample and from `pixel_moments`.
 

@@ -151,7 +151,9 @@ def test_a_grids_channels_are_measured_over_all_cells_and_a_sample_can_be_remade
     statistics = statistics_of(grid.reshape(500, -1).view(np.uint8), spec)
     np.testing.assert_allclose(statistics[1], [1, 1e30] * 9, rtol=0.03)
     sample = _sample_like(statistics, spec)
-    remade = measure.input_statistics(sample, np.zeros((4, 0)), spec, running=True, sparse_size=0.5)
+    remade = measure.input_statistics(
+        sample, np.zeros((4, 0)), spec, running=True, sparse_size=0.5, slow_gain=1
+    )
     np.testing.assert_allclose(remade, statistics, rtol=1e-6)
 
 
