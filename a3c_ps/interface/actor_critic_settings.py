@@ -214,13 +214,15 @@ class ActorCriticSettings(ProgressiveSettings, GymSettings):
         source = given.get("init_from") or next(iter(syntax.paths(given.get("columns", ""))), "")
         if not source:
             return {}
-        from a3c_ps.progressive.sources import network_values
+        from a3c_ps.progressive.sources import adapter_values, network_values
 
         values = network_values(source, has_images=kind is not EnvKind.VECTOR)
         if given.get("network", values.get("network")) != values.get("network"):
             values = {}
-        if given.get("init_from") and given.get("source_statistics") is not False:
-            values["running_inputs"] = False  # Its weights keep the statistics that they know.
+        if given.get("init_from"):
+            values |= adapter_values(source)
+            if given.get("source_statistics") is not False:
+                values["running_inputs"] = False  # Its weights keep the statistics that they know.
         return values
 
     def with_input_files(self, logdir: Path) -> Self:

@@ -226,7 +226,8 @@ class NetworkSettings(Checked):
     )
     slow_pixel_gain: float = setting(
         0.2,
-        "Dim pixels that change slowly, such as a score's, as far as this factor; 1: never.",
+        "Dim pixels that change slowly, such as a score's, as far as this factor; 1: never. "
+        "Statistics from --init_from keep their own.",
         above=0,
         maximum=1,
         fixed=True,

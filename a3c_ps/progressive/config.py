@@ -92,12 +92,12 @@ class TransferSettings(Checked):
         "Laterals add nothing at first, and read each column's features at a fixed size.",
         fixed=True,
     )
-    lateral_scale: float = setting(1.0, "The first value of each lateral's scale.", fixed=True)
+    lateral_scale: float = setting(0.1, "The first value of each lateral's scale.", fixed=True)
     copy_heads: bool = setting(
         True, "Start as the last column that learnt this task, with or without noise.", fixed=True
     )
     adapter_width: float = setting(
-        1.0, "An adapter's hidden width over one column's.", above=0, maximum=16, fixed=True
+        0.25, "An adapter's hidden width over one column's.", above=0, maximum=16, fixed=True
     )
     # No flag: `FrozenColumn`s as JSON, filled in from `columns` and `init_from` as a run begins.
     frozen: list[dict[str, Any]] = dataclasses.field(default_factory=list)

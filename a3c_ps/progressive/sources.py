@@ -36,6 +36,7 @@ _OF_THE_TORSO = (
     *("network", "dense_sizes", "dense_activation", "layer_norm"),
     *("width", "height", "frame_differences"),
 )
+_OF_THE_ADAPTERS = ("laterals", "adapter_width")
 _SHAPE = "the shape of an observation"
 
 
@@ -57,6 +58,14 @@ def check_logdir(settings: ProgressiveSettings, logdir: Path) -> None:
     """Refuses a new run's folder if it lies in one of the run's sources."""
     for flag, path in _named_sources(settings):
         check_apart(logdir, flag, path)
+
+
+def adapter_values(path: str) -> dict[str, Any]:
+    """Returns the settings that shape a source's adapters, if it has any."""
+    theirs = settings_of(path)
+    if not (isinstance(theirs, ProgressiveSettings) and theirs.transfer.frozen):
+        return {}
+    return {name: getattr(theirs, name) for name in _OF_THE_ADAPTERS}
 
 
 def network_values(path: str, has_images: bool) -> dict[str, Any]:
@@ -276,7 +285,7 @@ def _check_fit(settings: ProgressiveSettings, spec: EnvSpec, source: _Column, wh
     there[_SHAPE] = (source.record.settings["frame_stack"], *source.tensors[_MEAN].shape)
     here[_SHAPE] = spec.unpacked.shape
     if whole and source.record.parents:
-        for name in ("laterals", "adapter_width"):
+        for name in _OF_THE_ADAPTERS:
             there[f"--{name}"] = getattr(theirs, name)
             here[f"--{name}"] = getattr(settings, name)
     differences = [

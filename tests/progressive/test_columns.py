@@ -16,7 +16,9 @@ from a3c_ps.ps.layout import under
 
 def test_the_adapter_of_the_worked_example():
     initial = Initializers("fan_in", None)
-    settings = TransferSettings(laterals="single", lateral_scale=0.5, normalize_laterals=False)
+    settings = TransferSettings(
+        laterals="single", lateral_scale=0.5, adapter_width=1.0, normalize_laterals=False
+    )
     adapter = Adapter(initial.dense(2, 1, "dense"), 1, [tf.TensorShape((1, 2))], settings, initial)
     first = [tf.constant([[1.0, 2.0]])]
     adapter(first)
@@ -63,7 +65,7 @@ def test_frozen_columns_stay_as_they_were_and_are_never_pushed(lamp, agent):
             assert (tensors[name] != solo.first[name]).any(), name
     metrics = next(metrics for metrics in solo.metrics[::-1] if "laterals/conv_1_share" in metrics)
     assert 0 < metrics["laterals/dense_0_share"] < 1
-    assert float(metrics["laterals/policy_scale_0"]) == pytest.approx(1, rel=0.2)
+    assert float(metrics["laterals/policy_scale_0"]) == pytest.approx(0.1, abs=0.05)
 
 
 @pytest.mark.slow

@@ -61,8 +61,9 @@ def test_a_source_can_see_a_new_task_through_that_tasks_statistics(tmp_path, fla
 
 
 @pytest.mark.extended
-def test_fine_tuning_a_progressive_run_keeps_its_columns(match, tmp_path):
-    second = Solo(MATCH, 256, columns=match[1]).train()
+@pytest.mark.parametrize("adapters", [{}, {"adapter_width": 1.0, "laterals": "single"}])
+def test_fine_tuning_a_progressive_run_keeps_its_columns(match, tmp_path, adapters):
+    second = Solo(MATCH, 256, columns=match[1], **adapters).train()
     path = saved(second, tmp_path / "b")
     tuned = Solo(MATCH, init_from=path)
     assert (
