@@ -76,7 +76,8 @@ def print_table(tasks: dict[str, Comparison]) -> None:
 
 
 def draw(tasks: dict[str, Comparison], path: Path) -> None:
-    columns, rows = min(len(tasks), _PANELS_PER_ROW), math.ceil(len(tasks) / _PANELS_PER_ROW)
+    rows = math.ceil(len(tasks) / _PANELS_PER_ROW)
+    columns = math.ceil(len(tasks) / rows)
     size = max(6, 3.2 * columns), 0.8 + 2.2 * rows
     figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
     for place, (task, (steps, scores, _)) in enumerate(tasks.items(), start=1):
