@@ -37,18 +37,19 @@ def measured_tensors(
     values = weights.read()
     constants = {name: values[name] for name in weights.shapes(trainable=False)}
     tables = {}
-    pairs = None  # [N, 2, ...], of frames that follow each other. A stack of one has no other.
+    frames = None
     if shown and settings.networks.input_norm == "standardize":
         earlier = np.concatenate([np.roll(each.frames, 1, axis=0) for each in shown])
-        pairs = np.stack([earlier, np.concatenate([each.frames for each in shown])], axis=1)
+        frames = np.concatenate([each.frames for each in shown])
     elif settings.networks.random_play_steps:
         count = settings.networks.random_play_steps
         pairs = random_observations(settings, count, random, part=slice(-2, None))
-        log.info("Random play took %d steps, to measure the inputs.", len(pairs))
-    if pairs is not None:
-        spec, frames = spec_of(settings.environment), pairs[:, -1]
+        earlier, frames = pairs[:, 0], pairs[:, -1]  # In a stack of one, these are the same.
+        log.info("Random play took %d steps, to measure the inputs.", len(frames))
+    if frames is not None:
+        spec = spec_of(settings.environment)
         sample = draw_sample(frames, spec, 1, np.random.default_rng(0))
-        moments = pixel_moments(frames, pairs[:, 0], spec)
+        moments = pixel_moments(frames, earlier, spec)
         statistics = statistics_for(settings.networks, sample, moments, spec)
         constants |= as_weights(statistics)
         if settings.networks.has_running_inputs:
