@@ -50,6 +50,7 @@ def test_an_ensemble_outlives_its_members_and_a_restart(lab):
     flags = ("--env=toys:Paced-v0", "--mode=ensemble", "--share_episodes", "--t_max=2")
     flags += ("--envs_per_worker=4", "--input_norm=scale", "--max_steps=100000", "--eval_every=0")
     flags += ("--epsilon_schedule=linear", "--checkpoint_every=1", lab.logdir, *FLAGS)
+    flags += ("--nodurable_replay",)  # So episodes go through the mailbox, and a restart refills.
     hosts = lab.ps_hosts(2)
 
     def task(role, index, *more):
