@@ -215,14 +215,16 @@ class ActorCriticSettings(ProgressiveSettings, GymSettings):
         if not source:
             return {}
         from a3c_ps.progressive.sources import adapter_values, network_values
+        from a3c_ps.rundir.earlier import settings_of
 
-        values = network_values(source, has_images=kind is not EnvKind.VECTOR)
-        if given.get("network", values.get("network")) != values.get("network"):
-            values = {}
-        if given.get("init_from"):
-            values |= adapter_values(source)
-            if given.get("source_statistics") is not False:
-                values["running_inputs"] = False  # Its weights keep the statistics that they know.
+        values: dict[str, Any] = {}
+        if isinstance(theirs := settings_of(source), ProgressiveSettings):
+            if given.get("network", theirs.networks.network) == theirs.networks.network:
+                values |= network_values(theirs, has_images=kind is not EnvKind.VECTOR)
+            if given.get("init_from"):
+                values |= adapter_values(theirs)
+        if given.get("init_from") and given.get("source_statistics") is not False:
+            values["running_inputs"] = False  # Its weights keep the statistics that they know.
         return values
 
     def with_input_files(self, logdir: Path) -> Self:

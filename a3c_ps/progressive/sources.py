@@ -24,7 +24,7 @@ from a3c_ps.progressive.config import FrozenColumn, ProgressiveSettings, column_
 from a3c_ps.ps.layout import CONSTANTS, POLICY, Tensors, prefixed, under, weights_of
 from a3c_ps.rundir import trust
 from a3c_ps.rundir.archive import Checkpoint
-from a3c_ps.rundir.earlier import check_apart, read_finished, settings_of
+from a3c_ps.rundir.earlier import check_apart, read_finished
 
 log = logging.getLogger(__name__)
 
@@ -60,20 +60,16 @@ def check_logdir(settings: ProgressiveSettings, logdir: Path) -> None:
         check_apart(logdir, flag, path)
 
 
-def adapter_values(path: str) -> dict[str, Any]:
+def adapter_values(theirs: ProgressiveSettings) -> dict[str, Any]:
     """Returns the settings that shape a source's adapters, if it has any."""
-    theirs = settings_of(path)
-    if not (isinstance(theirs, ProgressiveSettings) and theirs.transfer.frozen):
+    if not theirs.transfer.frozen:
         return {}
     return {name: getattr(theirs, name) for name in _OF_THE_ADAPTERS}
 
 
-def network_values(path: str, has_images: bool) -> dict[str, Any]:
+def network_values(theirs: ProgressiveSettings, has_images: bool) -> dict[str, Any]:
     """Returns the settings of a source's torso."""
-    theirs = settings_of(path)
-    if not isinstance(theirs, ProgressiveSettings) or theirs.networks.has_custom_torso:
-        return {}
-    if bool(theirs.environment.width) != has_images:
+    if theirs.networks.has_custom_torso or bool(theirs.environment.width) != has_images:
         return {}
     return {name: getattr(theirs, name) for name in _OF_THE_TORSO}
 

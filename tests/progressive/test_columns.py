@@ -65,7 +65,7 @@ def test_frozen_columns_stay_as_they_were_and_are_never_pushed(lamp, agent):
             assert (tensors[name] != solo.first[name]).any(), name
     metrics = next(metrics for metrics in solo.metrics[::-1] if "laterals/conv_1_share" in metrics)
     assert 0 < metrics["laterals/dense_0_share"] < 1
-    assert float(metrics["laterals/policy_scale_0"]) == pytest.approx(0.1, abs=0.05)
+    assert float(metrics["laterals/policy_scale_0"]) == pytest.approx(0.1, rel=0.2)
 
 
 @pytest.mark.slow
